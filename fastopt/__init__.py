@@ -1,0 +1,30 @@
+"""Fast, certified solvers for large sparse empirical risk minimisation."""
+
+from fastopt.driver import solve
+from fastopt.losses import EpsilonInsensitive, Huber, Quantile
+from fastopt.penalties import L1, L2, Box, ElasticNet
+from fastopt.problem import Problem
+from fastopt.result import ConvergenceWarning, History, Result, Status
+from fastopt.solvers import SAG, SAGA, SDCA, SVRG
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "L1",
+    "L2",
+    "SAG",
+    "SAGA",
+    "SDCA",
+    "SVRG",
+    "Box",
+    "ConvergenceWarning",
+    "ElasticNet",
+    "EpsilonInsensitive",
+    "History",
+    "Huber",
+    "Problem",
+    "Quantile",
+    "Result",
+    "Status",
+    "solve",
+]

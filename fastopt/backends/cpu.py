@@ -1,0 +1,204 @@
+"""Passes over all the rows, on this machine's threads.
+
+A point x is flat: each feature's coefficients, then the intercepts (zero if none is fitted). Scores z and dual values u
+are flat too, a row's side by side.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastopt.data.matrix import Matrix
+from fastopt.data.rows import Mapping
+from fastopt.data.scaling import moments
+from fastopt.jit import Floats, frozen, kernel, signed, unsigned
+from fastopt.losses.protocol import Loss, derivative, row_conjugate, row_curvature, row_derivative, row_value, width
+from fastopt.threads import CALL_WORK, LANE_WORK, Threads
+from fastopt.vectors import combine, dot
+
+# What evaluating a loss at one score costs, in multiply-adds.
+_LOSS_WORK = 4
+
+
+class Samples(NamedTuple):
+    """Each row's target and weight. The weights sum to one, and a row of weight 0 is never looked at."""
+
+    y: Floats
+    weights: Floats
+
+
+@kernel
+def _values(loss: Loss, samples: Samples, start: int, stop: int, z: Floats) -> float:
+    total = 0.0
+    for i in range(unsigned(start), unsigned(stop)):
+        term = row_value(loss, samples.y[i], z, signed(i) * width(loss))
+        total += samples.weights[i] * term if samples.weights[i] > 0 else 0.0
+    return total
+
+
+@kernel
+def _derivatives(loss: Loss, samples: Samples, start: int, stop: int, z: Floats, out: Floats) -> None:
+    for i in range(unsigned(start), unsigned(stop)):
+        row_derivative(loss, samples.y[i], z, signed(i) * width(loss), out)
+
+
+@kernel
+def _curvatures(loss: Loss, samples: Samples, start: int, stop: int, z: Floats, out: Floats) -> None:
+    for i in range(unsigned(start), unsigned(stop)):
+        row_curvature(loss, samples.y[i], z, signed(i) * width(loss), out)
+
+
+@kernel
+def _gaps(loss: Loss, samples: Samples, start: int, stop: int, z: Floats, u: Floats) -> tuple[float, float, float]:
+    losses = gaps = sizes = 0.0
+    for i in range(unsigned(start), unsigned(stop)):
+        at, weight = signed(i) * width(loss), samples.weights[i]
+        primal, dual = row_value(loss, samples.y[i], z, at), row_conjugate(loss, samples.y[i], u, at)
+        pairing = 0.0
+        for k in range(at, at + width(loss)):
+            pairing += u[unsigned(k)] * z[unsigned(k)]
+        losses += weight * primal if weight > 0 else 0.0
+        gaps += weight * (primal + dual - pairing) if weight > 0 else 0.0
+        sizes += weight * (primal + abs(dual) + abs(pairing)) if weight > 0 else 0.0
+    return losses, gaps, sizes
+
+
+@kernel
+def _blurs(loss: Loss, samples: Samples, start: int, stop: int, z: Floats, nudge: float) -> float:
+    total = 0.0
+    for i in range(unsigned(start), unsigned(stop)):
+        rise = derivative(loss, samples.y[i], z[i] + nudge) - derivative(loss, samples.y[i], z[i] - nudge)
+        total += samples.weights[i] * rise if samples.weights[i] > 0 else 0.0
+    return total * nudge / 4
+
+
+class CpuBackend:
+    def __init__(
+        self, matrix: Matrix, samples: Samples, offset: Floats | None, loss: Loss, fit_intercept: bool, threads: Threads
+    ) -> None:
+        self.matrix, self.samples, self.offset, self.loss = matrix, samples, offset, loss
+        self.fit_intercept, self.threads = fit_intercept, threads
+        self.n_rows, self.n_features = matrix.shape
+        self.width = width(loss)
+        self.n_coefficients = self.n_features * self.width
+        self._ignored = np.flatnonzero(samples.weights == 0)
+        work = self.n_rows * self.width * _LOSS_WORK
+        n_lanes = max(1, min(threads.lanes, work // LANE_WORK))
+        calls = math.ceil(work / (n_lanes * CALL_WORK))
+        pieces = list(itertools.pairwise(k * self.n_rows // (n_lanes * calls) for k in range(n_lanes * calls + 1)))
+        self._lanes = [pieces[lane * calls : (lane + 1) * calls] for lane in range(n_lanes)]
+
+    def over_samples(self, loop: Callable[..., Any], *args: Any) -> Any:
+        """The sum of what loop(loss, samples, start, stop, *args) returns, if anything, over all the rows."""
+        outputs = self.threads.run(lambda _, piece: loop(self.loss, self.samples, *piece, *args), self._lanes)
+        return outputs[0] if len(outputs) == 1 or outputs[0] is None else np.sum(outputs, axis=0)
+
+    def zeros(self) -> Floats:
+        return np.zeros(self.n_coefficients + self.width)
+
+    def product(self, x: Floats) -> Floats:
+        """Xw + b."""
+        w, b = x[: self.n_coefficients], x[self.n_coefficients :]
+        z = np.empty((self.n_rows, self.width))
+        z[:] = b
+        return self.matrix.times(w, self.threads, out=z.ravel()) if w[0] or w.any() else z.ravel()
+
+    def scores(self, x: Floats) -> Floats:
+        """Xw + b + offset."""
+        z = self.product(x)
+        if self.offset is not None:
+            z += self.offset
+        return z
+
+    def weighted(self, per_score: Floats) -> Floats:
+        return (per_score.reshape(self.n_rows, -1) * self.samples.weights[:, None]).ravel()
+
+    def column_sums(self, per_score: Floats, mapping: Mapping | None = None) -> Floats:
+        """The transpose of `product`, with the intercepts' entries zero if none is fitted."""
+        sums = self.zeros()
+        self.matrix.transposed_times(per_score, self.threads, mapping, out=sums[: self.n_coefficients])
+        if self.fit_intercept:
+            sums[self.n_coefficients :] = per_score.reshape(self.n_rows, -1).sum(axis=0)
+        return sums
+
+    def gradient(self, u: Floats) -> Floats:
+        """The mean loss's gradient in x, where u is its derivative in each score."""
+        return self.column_sums(self.weighted(u))
+
+    def value(self, z: Floats) -> float:
+        """The mean loss."""
+        return float(self.over_samples(_values, frozen(z)))
+
+    def derivatives(self, z: Floats) -> Floats:
+        return self._per_score(_derivatives, z)
+
+    def curvatures(self, z: Floats) -> Floats:
+        return self._per_score(_curvatures, z)
+
+    def _per_score(self, loop: Callable[..., None], z: Floats) -> Floats:
+        out = np.empty_like(z)
+        self.over_samples(loop, frozen(z), out)
+        out.reshape(self.n_rows, -1)[self._ignored] = 0
+        return out
+
+    def gap_sums(self, z: Floats, u: Floats) -> tuple[float, float, float]:
+        """The mean loss, the mean of loss(z) + conjugate(u) − u·z, and the mean size of those three terms."""
+        return tuple(map(float, self.over_samples(_gaps, frozen(z), frozen(u))))  # type: ignore[return-value]
+
+    def blur(self, z: Floats, nudge: float) -> float:
+        """About how much the mean loss rises if every score moves by `nudge`, up or down at random."""
+        return float(self.over_samples(_blurs, frozen(z), nudge)) if self.width == 1 else 0.0
+
+    def mean_square(self, per_score: Floats) -> float:
+        return dot(self.weighted(per_score), per_score) / self.width
+
+    def typical_curvature(self, z: Floats) -> float:
+        """That of the parabola with the same mean loss and mean squared derivative, which even a kinked loss has."""
+        mean_loss = self.value(z)
+        curvature = self.mean_square(self.derivatives(z)) / (2 * mean_loss) if mean_loss else 1.0
+        return curvature if 0 < curvature < math.inf else 1.0
+
+    def balanced(self, u: Floats) -> Floats:
+        """Shrink groups of dual values until each score's weighted sum is zero, as a free intercept requires."""
+        if not self.fit_intercept:
+            return u
+        if self.width == 1:
+            above, below = np.maximum(u, 0), np.minimum(u, 0)
+            positive, negative = dot(above, self.samples.weights), -dot(below, self.samples.weights)
+            if positive > negative:
+                combine(above, negative / positive, 1, below)
+            else:
+                combine(above, 1, positive / negative if negative else 0, below)
+            return above
+        # A class's rows shrink together, which keeps each on its simplex. Mass must flow in a circle among classes.
+        labels = self.samples.y.astype(np.intp)
+        by_class = sp.csc_array((self.samples.weights, labels, np.arange(self.n_rows + 1)), (self.width, self.n_rows))
+        flows = by_class @ u.reshape(self.n_rows, -1)
+        return (u.reshape(self.n_rows, -1) * _circulation(flows)[labels, None]).ravel()
+
+    @functools.cached_property
+    def spreads(self) -> Floats:
+        """Each column's root mean square, about its mean if an intercept is fitted."""
+        means, mean_squares = moments(self.matrix, self.samples.weights, self.threads)
+        return np.sqrt(np.maximum(mean_squares - self.fit_intercept * means * means, 1e-12 * mean_squares))
+
+
+def _circulation(flows: Floats) -> Floats:
+    """Factors in [0, 1], the largest 1, at which what flows out of each class equals what flows in.
+
+    This is the Grassmann-Taksar-Heyman elimination, which never subtracts and so is accurate for the smallest flow.
+    """
+    rates = np.maximum(flows, 1e-150)
+    for k in range(len(rates) - 1, 0, -1):
+        rates[:k, k] /= rates[k, :k].sum()
+        rates[:k, :k] += np.outer(rates[:k, k], rates[k, :k])
+    factors = np.ones(len(rates))
+    for k in range(1, len(rates)):
+        factors[k] = factors[:k] @ rates[:k, k]
+        factors[: k + 1] /= max(factors[k], 1.0)
+    return factors

@@ -1,0 +1,107 @@
+"""How far a point is from the optimum: the duality gap, or stationarity where no dual bound exists."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastopt.backends.cpu import CpuBackend
+from fastopt.elementary import EPSILON, TINY
+from fastopt.jit import Floats, frozen, kernel
+from fastopt.losses.protocol import is_smooth
+from fastopt.penalties.protocol import Regulariser, dual_scales, open_directions, penalty_gap, penalty_value
+
+# The relative error in a score below which a fit counts as exact.
+_SCORE_ROUNDING = 256 * EPSILON
+
+
+class Iterate(NamedTuple):
+    """A point, and whatever else a solver already knows there."""
+
+    x: Floats
+    scores: Floats | None = None
+    dual: Floats | None = None  # any values in the conjugate's domain; the derivatives at the scores by default
+    gradient: Floats | None = None  # of `dual`
+
+
+class Certificate(NamedTuple):
+    at: Iterate  # complete, with a dual that is balanced against the intercept
+    objective: float
+    partial_gap: float  # leaves out any pull in a direction that the penalty leaves open
+    stationarity: float  # the largest such pull, as a cosine between a column and the dual; 0 if there is none
+    floor: float  # how much of the objective rounding can account for
+
+    @property
+    def gap(self) -> float:
+        """An upper bound on F − F*."""
+        return self.partial_gap if self.stationarity == 0 else math.inf
+
+    @property
+    def error(self) -> float:
+        """The smallest tolerance that the point meets."""
+        if not math.isfinite(self.objective):
+            return math.inf
+        if self.objective <= self.floor:
+            return 0.0
+        relative_floor = self.floor / self.objective
+        return max(self.partial_gap / self.objective - relative_floor, self.stationarity - _SCORE_ROUNDING, 0.0)
+
+
+@kernel
+def _penalty_value(penalty: Regulariser, w: Floats) -> float:
+    return penalty_value(penalty, w)
+
+
+@kernel
+def _penalty_gap(penalty: Regulariser, w: Floats, gradient: Floats, scale: float) -> float:
+    return penalty_gap(penalty, w, gradient, scale)
+
+
+@kernel
+def _dual_scales(penalty: Regulariser, gradient: Floats) -> tuple[float, float]:
+    return dual_scales(penalty, gradient)
+
+
+def penalty_at(backend: CpuBackend, penalty: Regulariser, x: Floats) -> float:
+    return _penalty_value(penalty, frozen(x[: backend.n_coefficients]))
+
+
+def certify(backend: CpuBackend, penalty: Regulariser, iterate: Iterate) -> Certificate:
+    """Bound F − F* on all the data, as a sum of Fenchel gaps that are each at least zero."""
+    x, z, u, gradient = iterate
+    z = backend.scores(x) if z is None else z
+    u = backend.derivatives(z) if u is None else u
+    if gradient is None or gradient[backend.n_coefficients :].any():
+        u = backend.balanced(u)
+        gradient = backend.gradient(u)
+    w, slopes = frozen(x[: backend.n_coefficients]), frozen(gradient[: backend.n_coefficients])
+    penalised = penalty_at(backend, penalty, x)
+    candidates = []
+    for scale in set(_dual_scales(penalty, slopes)):
+        mean_loss, loss_gap, sizes = backend.gap_sums(z, u if scale == 1 else scale * u)
+        rounding = 4 * EPSILON * (sizes + penalised)
+        gap = max(loss_gap + _penalty_gap(penalty, w, slopes, scale), 0.0) + rounding
+        candidates.append((gap if math.isfinite(gap) else math.inf, rounding))
+    objective, (gap, rounding) = mean_loss + penalised, min(candidates)
+
+    # What an error in the last bits of the scores does beyond the first order: all that is left of an exact fit.
+    nudge = _SCORE_ROUNDING * math.sqrt(backend.mean_square(z))
+    blur = backend.blur(z, nudge)
+    stationarity = _stationarity(backend, penalty, u, slopes)
+    if stationarity and objective > blur and is_smooth(backend.loss):
+        stationarity = max(stationarity - math.sqrt(blur / objective), TINY)
+    # No loss or penalty is negative, so the objective bounds its own excess.
+    floor = 2 * rounding + blur if math.isfinite(gap) else blur
+    return Certificate(Iterate(x, z, u, gradient), objective, min(gap, objective), stationarity, floor)
+
+
+def _stationarity(backend: CpuBackend, penalty: Regulariser, u: Floats, slopes: Floats) -> float:
+    directions = open_directions(penalty, slopes.size)
+    if directions is None:
+        return 0.0
+    pulls = np.where(np.where(slopes > 0, *directions), np.abs(slopes), 0.0).reshape(backend.n_features, -1).max(axis=1)
+    if not pulls.any():
+        return 0.0
+    largest = np.abs(u).max()  # divided out, so that tiny duals do not underflow
+    cosines = pulls[pulls != 0] / largest / backend.spreads[pulls != 0] / math.sqrt(backend.mean_square(u / largest))
+    return float(cosines.max())

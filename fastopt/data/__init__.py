@@ -1,0 +1,1 @@
+"""Checked input, and the row layouts that kernels read."""

@@ -1,0 +1,148 @@
+"""A checked matrix and its threaded products."""
+
+import bisect
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastopt.data.rows import Affine, CsrRows, DenseRows, MappedRows, Mapping, Rows, Squares, row_adds, row_dots
+from fastopt.jit import Floats, frozen, kernel
+from fastopt.threads import CALL_WORK, LANE_WORK, Threads
+
+Lanes = list[list[tuple[int, int]]]
+
+# What a line costs beyond its entries, in entries.
+_LINE_OVERHEAD = 4
+
+
+@kernel
+def _gather(lines: Rows, start: int, stop: int, vector: Floats, width: int, out: Floats) -> None:
+    for i in range(start, stop):
+        row_dots(lines, i, vector, width, out, i * width)
+
+
+@kernel
+def _scatter(lines: Rows, start: int, stop: int, scales: Floats, width: int, out: Floats) -> None:
+    for i in range(start, stop):
+        row_adds(lines, i, scales, i * width, out, width)
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """The user's matrix, in place. Its lines are its rows, or its columns if it is CSC or in Fortran order."""
+
+    source: Any
+    lines: Rows
+    by_columns: bool
+    line_norms: Floats  # squared
+    affine: Affine | None = None
+
+    @classmethod
+    def over(cls, source: Any) -> "Matrix":
+        """View CSR, CSC or contiguous dense storage, leaving `line_norms` to be filled."""
+        lines: Rows
+        if sp.issparse(source):
+            by_columns = source.format == "csc"
+            indices = source.indices.view(f"u{source.indices.itemsize}")
+            lines = CsrRows(frozen(source.data), frozen(indices), frozen(source.indptr.astype(np.uint64)))
+        else:
+            by_columns = not source.flags.c_contiguous
+            lines = DenseRows(frozen(source.ravel("K")), source.shape[not by_columns])
+        return cls(source, lines, by_columns, np.zeros(source.shape[by_columns]))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.source.shape
+
+    @property
+    def is_sparse(self) -> bool:
+        return not isinstance(self.source, np.ndarray)
+
+    @property
+    def n_entries(self) -> int:
+        return int(self.source.indptr[-1]) if self.is_sparse else self.source.size
+
+    @property
+    def by_rows(self) -> "Matrix":
+        """The same matrix with rows for lines, copied once if it is stored by columns."""
+        return self._converted if self.by_columns else self
+
+    @functools.cached_property
+    def _converted(self) -> "Matrix":
+        return Matrix.over(self.source.tocsr() if self.is_sparse else np.ascontiguousarray(self.source))._with_norms()
+
+    def transformed(self, affine: Affine) -> "Matrix":
+        """The stored matrix with its columns shifted and scaled as they are read."""
+        source = self.by_rows.source
+        lines = MappedRows(Matrix.over(source).lines, Affine(*map(frozen, affine)))
+        return Matrix(source, lines, False, np.zeros(self.shape[0]), affine)._with_norms()
+
+    def _with_norms(self) -> "Matrix":
+        self.times(np.ones(self.shape[1]), Threads.of(None), Squares(), out=self.line_norms)
+        return self
+
+    def deal(self, threads: Threads, width: int = 1, private: int = 0) -> Lanes:
+        """Split the lines into lanes of equal work. `private` is the size of the array that each lane would add."""
+        n_lines = self.line_norms.size
+        work = (self.n_entries + _LINE_OVERHEAD * n_lines) * width
+        n_lanes = max(1, min(threads.lanes, n_lines, work // max(LANE_WORK, private)))
+        calls = math.ceil(work / (n_lanes * CALL_WORK))
+        n_pieces = n_lanes * calls
+        if n_pieces == 1:
+            return [[(0, n_lines)]]
+        cuts = [*(self._line_at(k / n_pieces) for k in range(n_pieces)), n_lines]
+        pieces = list(itertools.pairwise(cuts))
+        return [pieces[lane * calls : (lane + 1) * calls] for lane in range(n_lanes)]
+
+    def _line_at(self, share: float) -> int:
+        """The line by which this share of the work is done."""
+        n_lines = self.line_norms.size
+        if not self.is_sparse:
+            return int(share * n_lines)
+        pointers, work = self.source.indptr, share * (self.n_entries + _LINE_OVERHEAD * n_lines)
+        return bisect.bisect_left(range(n_lines), work, key=lambda i: int(pointers[i]) + _LINE_OVERHEAD * i)
+
+    def each(self, task: Callable[[int, int], Any], threads: Threads, width: int = 1) -> list[Any]:
+        """Call task(start, stop) over all lines."""
+        return threads.run(lambda _, piece: task(*piece), self.deal(threads, width))
+
+    def accumulate(
+        self, task: Callable[[int, int, Floats], None], out: Floats, threads: Threads, width: int = 1
+    ) -> Floats:
+        """Call task(start, stop, total) over all lines, with a private total for each lane, and add these to `out`."""
+        lanes = self.deal(threads, width, out.size)
+        totals = [out, *(np.zeros_like(out) for _ in lanes[1:])]
+        threads.run(lambda lane, piece: task(*piece, totals[lane]), lanes)
+        for total in totals[1:]:
+            out += total
+        return out
+
+    def times(
+        self, vector: Floats, threads: Threads, mapping: Mapping | None = None, out: Floats | None = None
+    ) -> Floats:
+        """X @ vector, added to `out` if there is one. The vector's width follows from its size."""
+        return self._product(vector, threads, mapping, out, transpose=False)
+
+    def transposed_times(
+        self, vector: Floats, threads: Threads, mapping: Mapping | None = None, out: Floats | None = None
+    ) -> Floats:
+        """X.T @ vector, likewise."""
+        return self._product(vector, threads, mapping, out, transpose=True)
+
+    def _product(
+        self, vector: Floats, threads: Threads, mapping: Mapping | None, out: Floats | None, transpose: bool
+    ) -> Floats:
+        width = vector.size // self.shape[not transpose]
+        total = np.zeros(self.shape[transpose] * width) if out is None else out
+        lines, vector = self.lines if mapping is None else MappedRows(self.lines, mapping), frozen(vector)
+        if transpose == self.by_columns:
+            self.each(lambda start, stop: _gather(lines, start, stop, vector, width, total), threads, width)
+        else:
+            self.accumulate(lambda start, stop, to: _scatter(lines, start, stop, vector, width, to), total, threads, width)
+        return total

@@ -1,0 +1,186 @@
+"""Row layouts, and the few primitives on one row that every kernel is built from.
+
+A vector with `width` numbers for each column is stored flat, a column's numbers side by side.
+"""
+
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from fastopt.jit import Floats, Integers, double, inline, method, prefetch, signed, unsigned
+
+# Past this many entries the processor's own prefetcher has picked the row up.
+_PREFETCHED_ENTRIES = 256
+_ROWS_AHEAD = 3
+_POINTERS_AHEAD = 8
+
+
+class CsrRows(NamedTuple):
+    """Compressed rows. Indices are unsigned, within range and not repeated in a row; they need not be sorted."""
+
+    values: NDArray[Any]
+    indices: Integers
+    pointers: Integers
+
+    def span(self, i: int) -> tuple[int, int]:
+        return self.pointers[unsigned(i)], self.pointers[unsigned(i + 1)]
+
+    def entry(self, position: int, start: int) -> tuple[int, float]:
+        return unsigned(self.indices[position]), double(self.values[position])
+
+    def prefetch_rows(self, soon: int, later: int) -> None:
+        prefetch(self.pointers, later)
+        start, stop = span(self, soon)
+        for position in range(signed(start), min(signed(stop), signed(start) + _PREFETCHED_ENTRIES) + 15, 16):
+            prefetch(self.indices, position)
+            prefetch(self.values, position)
+            prefetch(self.values, position + 8)
+
+
+class DenseRows(NamedTuple):
+    """A C-ordered matrix, flattened."""
+
+    values: NDArray[Any]
+    n_columns: int
+
+    def span(self, i: int) -> tuple[int, int]:
+        return unsigned(i * self.n_columns), unsigned((i + 1) * self.n_columns)
+
+    def entry(self, position: int, start: int) -> tuple[int, float]:
+        return position - start, double(self.values[position])
+
+    def prefetch_rows(self, soon: int, later: int) -> None:
+        for position in range(0, min(self.n_columns, _PREFETCHED_ENTRIES) + 7, 8):
+            prefetch(self.values, soon * self.n_columns + position)
+
+
+class MappedRows(NamedTuple):
+    """Rows whose stored values pass through a mapping as they are read."""
+
+    stored: "Rows"
+    mapping: "Mapping"
+
+    def span(self, i: int) -> tuple[int, int]:
+        return span(self.stored, i)
+
+    def entry(self, position: int, start: int) -> tuple[int, float]:
+        j, x = entry(self.stored, position, start)
+        return j, mapped(self.mapping, j, x)
+
+    def prefetch_rows(self, soon: int, later: int) -> None:
+        prefetch_rows(self.stored, soon, later)
+
+
+class Affine(NamedTuple):
+    """A shift and then a factor for each column. A shift must be 0 unless its column is stored in every row."""
+
+    shifts: Floats
+    factors: Floats
+
+    def mapped(self, j: int, x: float) -> float:
+        return (x - self.shifts[j]) * self.factors[j]
+
+
+class Squares(NamedTuple):
+    def mapped(self, j: int, x: float) -> float:
+        return x * x
+
+
+class BySign(NamedTuple):
+    """One constant for each sign of a stored value, for counting."""
+
+    negative: float
+    zero: float
+    positive: float
+
+    def mapped(self, j: int, x: float) -> float:
+        return self.negative if x < 0 else self.positive if x > 0 else self.zero
+
+
+Rows = CsrRows | DenseRows | MappedRows
+Mapping = Affine | Squares | BySign
+STORED, NONZERO, SIGN = BySign(1.0, 1.0, 1.0), BySign(1.0, 0.0, 1.0), BySign(-1.0, 0.0, 1.0)
+
+
+@method
+def mapped(mapping: Mapping, j: int, x: float) -> float:
+    """What is read in place of the value x of column j."""
+    raise NotImplementedError
+
+
+@method
+def span(rows: Rows, i: int) -> tuple[int, int]:
+    """The unsigned positions at which row i starts and stops."""
+    raise NotImplementedError
+
+
+@method
+def entry(rows: Rows, position: int, start: int) -> tuple[int, float]:
+    """The unsigned column and the float64 value at a position of the row that begins at `start`."""
+    raise NotImplementedError
+
+
+@method
+def prefetch_rows(rows: Rows, soon: int, later: int) -> None:
+    """Start loading row `soon`, and what it takes to find row `later`."""
+    raise NotImplementedError
+
+
+@inline
+def look_ahead(rows: Rows, samples: Floats, order: Integers, step: int) -> None:
+    """Hide the memory latency of visiting rows, and their lines of `samples`, in a random order."""
+    if step + _POINTERS_AHEAD < order.size:
+        later = order[unsigned(step + _POINTERS_AHEAD)]
+        prefetch(samples, later * samples.shape[1])
+        prefetch_rows(rows, order[unsigned(step + _ROWS_AHEAD)], later)
+
+
+@inline
+def row_dot(rows: Rows, i: int, vector: Floats) -> float:
+    start, stop = span(rows, i)
+    total = 0.0
+    for position in range(start, stop):
+        j, x = entry(rows, position, start)
+        total += x * vector[j]
+    return total
+
+
+@inline
+def row_add(rows: Rows, i: int, scale: float, vector: Floats) -> None:
+    """vector += scale · row i."""
+    start, stop = span(rows, i)
+    for position in range(start, stop):
+        j, x = entry(rows, position, start)
+        vector[j] += scale * x
+
+
+@inline
+def row_dots(rows: Rows, i: int, vector: Floats, width: int, out: Floats, at: int) -> None:
+    """out[at : at + width] += row i · vector."""
+    if width == 1:
+        out[unsigned(at)] += row_dot(rows, i, vector)
+        return
+    start, stop = span(rows, i)
+    for position in range(start, stop):
+        j, x = entry(rows, position, start)
+        add_scaled(out, at, x, vector, signed(j) * width, width)
+
+
+@inline
+def row_adds(rows: Rows, i: int, scales: Floats, at: int, vector: Floats, width: int) -> None:
+    """vector += the outer product of row i and scales[at : at + width]."""
+    if width == 1:
+        if scales[unsigned(at)] != 0:
+            row_add(rows, i, scales[unsigned(at)], vector)
+        return
+    start, stop = span(rows, i)
+    for position in range(start, stop):
+        j, x = entry(rows, position, start)
+        add_scaled(vector, signed(j) * width, x, scales, at, width)
+
+
+@inline
+def add_scaled(target: Floats, to: int, scale: float, source: Floats, at: int, width: int) -> None:
+    """target[to : to + width] += scale · source[at : at + width]."""
+    for k in range(width):
+        target[unsigned(to + k)] += scale * source[unsigned(at + k)]

@@ -1,0 +1,61 @@
+"""Shift and scale columns as they are read, with no copy and no loss of sparsity."""
+
+import numpy as np
+
+from fastopt.data.matrix import Matrix
+from fastopt.data.rows import STORED, Affine, Squares
+from fastopt.jit import Floats, Integers
+from fastopt.threads import Threads
+
+_SAMPLED_ROWS = 16
+
+
+def centred(matrix: Matrix, weights: Floats, threads: Threads) -> Matrix:
+    """Move columns that lie far from zero, such as years or timestamps, back to it.
+
+    Beside an intercept this changes nothing but the intercept, and it spares every solver their cancellation. A column
+    is far if it is full and its values in a sample of rows are all within a factor of two of each other.
+    """
+    counted = np.flatnonzero(weights)
+    picks = counted[np.arange(_SAMPLED_ROWS) * counted.size // _SAMPLED_ROWS]
+    columns, sample = _sample(matrix, picks)
+    lowest, highest = sample.min(axis=0).astype(np.float64), sample.max(axis=0).astype(np.float64)
+    far = (highest < 2 * lowest) | (lowest > 2 * highest)
+    if far.any() and matrix.is_sparse:
+        present = (weights > 0).astype(np.float64)
+        far &= matrix.transposed_times(present, threads, STORED)[columns] == counted.size
+    if not far.any():
+        return matrix
+    shifts = np.zeros(matrix.shape[1])
+    shifts[columns[far]] = (lowest[far] + highest[far]) / 2
+    return matrix.transformed(Affine(shifts, np.ones_like(shifts)))
+
+
+def moments(matrix: Matrix, weights: Floats, threads: Threads) -> tuple[Floats, Floats]:
+    """Each column's weighted sum, and its weighted sum of squares."""
+    return matrix.transposed_times(weights, threads), matrix.transposed_times(weights, threads, Squares())
+
+
+def standardized(matrix: Matrix, weights: Floats, threads: Threads, keep_shifts: bool) -> Matrix:
+    """Divide each column that is not constant by its standard deviation. The weights sum to one."""
+    near_zero = centred(matrix, weights, threads)
+    means, mean_squares = moments(near_zero, weights, threads)
+    variances = mean_squares - means * means
+    factors = 1 / np.sqrt(np.where(variances > 1e-12 * mean_squares, variances, 1.0))
+    shifts = near_zero.affine.shifts if near_zero.affine and keep_shifts else np.zeros_like(factors)
+    return matrix.transformed(Affine(shifts, factors))
+
+
+def _sample(matrix: Matrix, picks: Integers) -> tuple[Integers, Floats]:
+    """The columns that may be full, and some of their values."""
+    source = matrix.source
+    if not matrix.is_sparse:
+        return np.arange(source.shape[1]), source[picks]
+    if matrix.by_columns:
+        columns = np.flatnonzero(np.diff(source.indptr) > picks[-1])
+        return columns, source.data[source.indptr[columns] + picks[:, None]]
+    positions = np.concatenate([np.arange(source.indptr[i], source.indptr[i + 1]) for i in picks])
+    positions = positions[np.argsort(source.indices[positions], kind="stable")]
+    indices = source.indices[positions]
+    firsts = np.flatnonzero(indices[: 1 - picks.size] == indices[picks.size - 1 :])
+    return indices[firsts], source.data[positions[firsts + np.arange(picks.size)[:, None]]]

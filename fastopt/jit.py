@@ -1,0 +1,196 @@
+"""The one file that knows Numba's options and internals."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import pickle
+import sys
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import caching, cgutils, config, serialize, types
+from numba.extending import intrinsic, overload
+from numpy.typing import NDArray
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Floats = NDArray[np.float64]
+Integers = NDArray[np.integer]
+
+# Kernels never allocate, so they run without Numba's reference counting, whose atomics would sit in every row's step.
+_COMMON = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+# Sums may be reordered. NaN and infinity keep their meaning, which `fastmath=True` would take away.
+_LOOPS = _COMMON | {"fastmath": {"reassoc", "contract", "nsz"}}
+# A formula is evaluated in the order written, which is how it avoids cancellation.
+_FORMULAS = _COMMON | {"fastmath": {"contract"}}
+_CACHE_LINE = 64
+
+# In kernels, `int` and `float` keep their argument's type. An unsigned index spares the test for negative ones.
+unsigned: Callable[[Any], int] = cast(Any, np.uint64)
+signed: Callable[[Any], int] = cast(Any, np.int64)
+double: Callable[[Any], float] = cast(Any, np.float64)
+
+
+def kernel(function: Function) -> Function:
+    """Compile an entry point that Python calls: it releases the GIL and is cached on disk."""
+    dispatcher = numba.njit(function, nogil=True, **_LOOPS)
+    dispatcher._cache = _DiskCache(function)
+    return cast(Function, dispatcher)
+
+
+def inline(function: Function) -> Function:
+    """Let kernels call a loop at no cost."""
+    _compile_as(function, lambda *_: function, _LOOPS)
+    return function
+
+
+def formula(function: Function) -> Function:
+    """Let kernels call a formula at no cost, with its arithmetic in the order written."""
+    _compile_as(function, lambda *_: function, _FORMULAS)
+    return function
+
+
+def replaces(python_function: Callable[[float], float]) -> Callable[[Function], Function]:
+    """Use the decorated formula in kernels, and `python_function` outside them."""
+
+    def decorate(compiled: Function) -> Function:
+        @functools.wraps(compiled)
+        def interpreted(x: float) -> float:
+            return python_function(x)
+
+        _compile_as(interpreted, lambda *_: compiled, _FORMULAS)
+        return cast(Function, interpreted)
+
+    return decorate
+
+
+def method(default: Function) -> Function:
+    """Declare an operation on named tuples, for Python and kernels alike.
+
+    It runs the first argument's method of the same name, or the decorated body if there is no such method.
+    """
+
+    def resolve(owner: type) -> Callable[..., Any]:
+        return getattr(owner, default.__name__, default)
+
+    @functools.wraps(default)
+    def dispatch(owner: Any, *args: Any) -> Any:
+        return resolve(type(owner))(owner, *args)
+
+    _compile_as(dispatch, lambda *args: resolve(args[0].instance_class), _FORMULAS)
+    return cast(Function, dispatch)
+
+
+def _compile_as(function: Callable[..., Any], choose: Callable[..., Any], options: dict[str, Any]) -> None:
+    overload(function, jit_options=options | {"forceinline": True}, strict=False)(choose)
+
+
+def frozen(array: NDArray[Any]) -> NDArray[Any]:
+    """A read-only view. Writable and read-only arrays would each compile their own kernel."""
+    view = array.view(np.ndarray)
+    view.flags.writeable = False
+    return view
+
+
+def aligned_table(n_rows: int, n_columns: int) -> Floats:
+    """Zeros that start on a cache line, so that a short row does not straddle two."""
+    spare = _CACHE_LINE // 8
+    block = np.zeros(n_rows * n_columns + spare)
+    skip = -block.ctypes.data % _CACHE_LINE // 8
+    return block[skip : skip + n_rows * n_columns].reshape(n_rows, n_columns)
+
+
+@intrinsic
+def prefetch(typing_context: Any, array: Any, position: Any) -> Any:
+    """Start loading the element at a flat position of a C-ordered array. Harmless out of bounds."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, args[0]).data
+        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
+        int32 = cgutils.int32_t
+        prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
+        function = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
+        for_reading, every_cache_level, data_cache = int32(0), int32(3), int32(1)
+        builder.call(function, [address, for_reading, every_cache_level, data_cache])
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp), generate
+
+
+def _bit_cast(source: Any, target: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(target))
+
+    return intrinsic(lambda typing_context, value: (target(source), generate))
+
+
+bits_of: Callable[[float], int] = _bit_cast(types.float64, types.int64)
+from_bits: Callable[[int], float] = _bit_cast(types.int64, types.float64)
+
+
+def _digest(*parts: Any) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
+
+
+# Taken at import, so that it describes the code that this process runs even if a file is edited later.
+_SOURCE_STAMP = _digest([hashlib.sha256(p.read_bytes()).digest() for p in sorted(Path(__file__).parent.rglob("*.py"))])
+
+
+def _is_ours(numba_type: Any) -> bool:
+    """Whether the source stamp covers every method that an argument of this type brings into a kernel."""
+    if isinstance(numba_type, types.BaseNamedTuple) and not numba_type.instance_class.__module__.startswith("fastopt."):
+        return False
+    return not isinstance(numba_type, types.BaseTuple) or all(map(_is_ours, numba_type))
+
+
+class _DiskCache(caching.NullCache):
+    """One file for each compiled signature, named after everything that its machine code depends on.
+
+    Numba's own cache misses edits to a callee's file and changes of flags, fails at import when no folder is
+    writable, and shares an index between concurrent writers.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._name = f"{function.__module__}.{function.__name__}"
+
+    @functools.cached_property
+    def _format(self) -> Any:
+        try:
+            return caching.CompileResultCacheImpl(self._function)
+        except RuntimeError:  # no folder is writable
+            return None
+
+    def _path(self, signature: Any, codegen: Any) -> Path | None:
+        if self._format is None or not all(map(_is_ours, signature)):
+            return None
+        versions = sys.version, numba.__version__, np.__version__
+        variant = _digest(signature, codegen.magic_tuple(), versions, config.BOUNDSCHECK, config.OPT)
+        return Path(self._format.locator.get_cache_path(), f"{self._name}-{_SOURCE_STAMP}-{variant}.nbc")
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        path = self._path(signature, context.codegen())
+        if path is None:
+            return None
+        try:
+            payload = pickle.loads(path.read_bytes())
+        except (OSError, EOFError, pickle.UnpicklingError):
+            return None
+        return self._format.rebuild(context, payload)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        path = self._path(signature, compiled.codegen)
+        if path is None or not self._format.check_cachable(compiled):
+            return
+        partial = path.with_suffix(f".{uuid.uuid4().hex}.tmp")
+        with contextlib.suppress(OSError):  # a full disk only costs the next process a compilation
+            for other in path.parent.glob(f"{self._name}-*"):
+                if _SOURCE_STAMP not in other.name:
+                    other.unlink(missing_ok=True)
+            partial.write_bytes(serialize.dumps(self._format.reduce(compiled)))
+            os.replace(partial, path)

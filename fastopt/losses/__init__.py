@@ -1,0 +1,36 @@
+"""Losses: formulas in a row's target and score, which know nothing of the data's layout."""
+
+import math
+from typing import Any
+
+from fastopt.checks import check_choice, checked_number
+from fastopt.losses.classification import Hinge, Logistic, Multinomial, SquaredHinge
+from fastopt.losses.protocol import Loss, check_parameters
+from fastopt.losses.regression import EpsilonInsensitive, Huber, Poisson, Quantile, Squared
+
+LOSSES: dict[str, Any] = {
+    "squared": Squared,
+    "logistic": Logistic,
+    "hinge": Hinge,
+    "squared_hinge": SquaredHinge,
+    "huber": Huber,
+    "poisson": Poisson,
+    "quantile": Quantile,
+    "epsilon_insensitive": EpsilonInsensitive,
+    "multinomial": Multinomial,
+}
+
+
+def resolve_loss(loss: str | Loss) -> Loss:
+    """The loss with this name or these parameters, which become floats so that they all share one compilation."""
+    if type(loss) not in LOSSES.values():
+        check_choice(loss, "loss", LOSSES)
+        return LOSSES[loss]()
+    parameters = loss._asdict().items()
+    checked = type(loss)(*(checked_number(number, name, -math.inf) for name, number in parameters))
+    check_parameters(checked)
+    return checked
+
+
+def loss_name(loss: Loss) -> str:
+    return next(name for name, kind in LOSSES.items() if type(loss) is kind)

@@ -1,0 +1,83 @@
+"""What the engine asks of a penalty.
+
+A `Penalty` is what the user writes. It binds to a problem as a `Regulariser`: a named tuple that kernels can take, with
+methods named after the functions here. Throughout, w is the flat coefficients, and a pull is minus the loss's gradient.
+"""
+
+import abc
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastopt.jit import Floats, method
+
+Regulariser = Any
+
+
+class Penalty(abc.ABC):
+    """A convex function of the coefficients that is never negative."""
+
+    @abc.abstractmethod
+    def bind(self, n_features: int, width: int, column_factors: Floats | None) -> Regulariser:
+        """The penalty on `width` coefficients a feature, where the columns were multiplied by these factors."""
+
+    @abc.abstractmethod
+    def scaled(self, factor: float) -> "Penalty":
+        """The same penalty with every strength multiplied."""
+
+
+@method
+def minimiser(penalty: Regulariser, j: int, pull: float, stiffness: float) -> float:
+    """The w that minimises penalty_j(w) + stiffness·w²/2 − pull·w. The prox of v is at (v/step, 1/step)."""
+    raise NotImplementedError
+
+
+@method
+def penalty_value(penalty: Regulariser, w: Floats) -> float:
+    raise NotImplementedError
+
+
+@method
+def penalty_gap(penalty: Regulariser, w: Floats, gradient: Floats, scale: float) -> float:
+    """penalty(w) + conjugate(pull) − pull·w at pull = −scale·gradient, leaving out any pull in an open direction."""
+    raise NotImplementedError
+
+
+@method
+def dual_scales(penalty: Regulariser, gradient: Floats) -> tuple[float, float]:
+    """The largest scales, up to 1, at which that gap is finite, and at which the pull is within every L1 threshold."""
+    raise NotImplementedError
+
+
+# The rest run in Python.
+
+
+@method
+def ridge(penalty: Regulariser) -> float | Floats:
+    """The strength of the L2 part, for all coefficients or for each."""
+    raise NotImplementedError
+
+
+@method
+def is_quadratic(penalty: Regulariser) -> bool:
+    """Whether the L2 part is all that there is."""
+    return False
+
+
+@method
+def is_separable(penalty: Regulariser) -> bool:
+    """Whether it is a sum over coefficients, with a `minimiser` for each."""
+    return False
+
+
+@method
+def feasible(penalty: Regulariser, w: Floats) -> Floats:
+    """The nearest coefficients with a finite penalty."""
+    return w
+
+
+@method
+def open_directions(penalty: Regulariser, size: int) -> tuple[NDArray[np.bool_], NDArray[np.bool_]] | None:
+    """Which coefficients can fall, and which can rise, for ever at no cost; None if none can."""
+    raise NotImplementedError

@@ -1,0 +1,176 @@
+"""L1, L2, their sum, and bounds: one kernel type with run-time parameters."""
+
+import copy
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastopt.checks import MAX_MAGNITUDE, checked_number, per_item, require
+from fastopt.elementary import EPSILON, clip, soft_threshold
+from fastopt.jit import Floats, formula, frozen, inline, unsigned
+from fastopt.penalties.protocol import Penalty
+
+
+class Separable(NamedTuple):
+    """Σ l1·|w| + l2·w²/2 over lower ≤ w ≤ upper. If `table` has rows, they hold these four for each coefficient."""
+
+    l1: float
+    l2: float
+    lower: float
+    upper: float
+    table: Floats
+
+    def minimiser(self, j: int, pull: float, stiffness: float) -> float:
+        l1, l2, lower, upper = terms(self, j)
+        return clip(soft_threshold(pull, l1) / (l2 + stiffness), lower, upper)
+
+    def penalty_value(self, w: Floats) -> float:
+        return _total_value(self, w)
+
+    def penalty_gap(self, w: Floats, gradient: Floats, scale: float) -> float:
+        return _total_gap(self, w, gradient, scale)
+
+    def dual_scales(self, gradient: Floats) -> tuple[float, float]:
+        finite = within = 1.0
+        for j in range(gradient.size if self.l1 > 0 else 0):
+            l1, l2, lower, upper = terms(self, j)
+            if abs(gradient[j]) > l1 > 0 and (upper if gradient[j] < 0 else -lower) > 0:
+                scale = l1 / abs(gradient[j]) * (1 - 2 * EPSILON)
+                within = min(within, scale)
+                if l2 == 0 and (upper if gradient[j] < 0 else -lower) == math.inf:
+                    finite = min(finite, scale)
+        return finite, within
+
+    def columns(self) -> tuple[Any, ...]:
+        """l1, l2, lower and upper, each a number or an array."""
+        return tuple(self.table.T) if self.table.size else self[:4]
+
+    def ridge(self) -> float | Floats:
+        return self.columns()[1]
+
+    def is_quadratic(self) -> bool:
+        l1, _, lower, upper = self.columns()
+        return bool(np.all((l1 == 0) & (lower == -math.inf) & (upper == math.inf)))
+
+    def is_separable(self) -> bool:
+        return True
+
+    def feasible(self, w: Floats) -> Floats:
+        return w if self.is_quadratic() else np.clip(w, *self.columns()[2:])
+
+    def open_directions(self, size: int) -> tuple[NDArray[np.bool_], NDArray[np.bool_]] | None:
+        l1, l2, lower, upper = self.columns()
+        falls, rises = ((l1 + l2 == 0) & (end == math.inf) for end in (-lower, upper))
+        return (np.broadcast_to(falls, size), np.broadcast_to(rises, size)) if np.any(falls | rises) else None
+
+
+@formula
+def terms(penalty: Separable, j: int) -> tuple[float, float, float, float]:
+    """l1, l2, lower and upper for coefficient j."""
+    if penalty.table.shape[0]:
+        row = unsigned(j)
+        return penalty.table[row, 0], penalty.table[row, 1], penalty.table[row, 2], penalty.table[row, 3]
+    return penalty.l1, penalty.l2, penalty.lower, penalty.upper
+
+
+@formula
+def _gap(penalty: Separable, j: int, w: float, pull: float) -> float:
+    l1, l2, lower, upper = terms(penalty, j)
+    excess = soft_threshold(pull, l1)
+    best = clip(excess / l2 if excess != 0 else 0.0, lower, upper)
+    if abs(best) == math.inf:
+        return 0.0 if l1 + l2 == 0 else math.inf
+    return l1 * (abs(w) - abs(best)) + (w - best) * (l2 * (w + best) / 2 - pull)
+
+
+@inline
+def _total_value(penalty: Separable, w: Floats) -> float:
+    total = 0.0
+    for j in range(w.size):
+        l1, l2, _, _ = terms(penalty, j)
+        total += abs(w[j]) * (l1 + l2 * abs(w[j]) / 2)
+    return total
+
+
+@inline
+def _total_gap(penalty: Separable, w: Floats, gradient: Floats, scale: float) -> float:
+    total = 0.0
+    for j in range(w.size):
+        total += _gap(penalty, j, w[j], -scale * gradient[j])
+    return total
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ElasticNet(Penalty):
+    """Σⱼ factorsⱼ·(l1·|wⱼ| + l2·wⱼ²/2), subject to lowerⱼ ≤ wⱼ ≤ upperⱼ.
+
+    `factors`, `lower` and `upper` are each one number, or one for each feature. A factor of 0 leaves a feature
+    unpenalised, and an infinite one holds its coefficient at 0.
+    """
+
+    _: KW_ONLY
+    l1: float
+    l2: float
+    factors: ArrayLike = 1.0
+    lower: ArrayLike = -math.inf
+    upper: ArrayLike = math.inf
+
+    def __post_init__(self) -> None:
+        for name in ("l1", "l2"):
+            self.__dict__[name] = checked_number(getattr(self, name), f"the {name} strength", 0, MAX_MAGNITUDE)
+        factors, lower, upper = (per_item(getattr(self, name), name) for name in ("factors", "lower", "upper"))
+        require(factors >= 0, factors, "factors", "must not be negative or NaN")
+        require(lower <= MAX_MAGNITUDE, lower, "lower", "must be a number or -inf")
+        require(upper >= -MAX_MAGNITUDE, upper, "upper", "must be a number or inf")
+        self.__dict__.update(factors=factors, lower=lower, upper=upper)
+
+    def __repr__(self) -> str:
+        defaults = {"l1": 0, "l2": 0, "factors": 1, "lower": -math.inf, "upper": math.inf}
+        given = {name: getattr(self, name) for name in defaults if np.any(getattr(self, name) != defaults[name])}
+        return f"{type(self).__name__}({', '.join(f'{name}={value}' for name, value in given.items())})"
+
+    def scaled(self, factor: float) -> "ElasticNet":
+        other = copy.copy(self)
+        other.__dict__.update(l1=self.l1 * factor, l2=self.l2 * factor)
+        return other
+
+    def bind(self, n_features: int, width: int, column_factors: Floats | None) -> Separable:
+        factors, lower, upper = (
+            per_item(getattr(self, name), name, n_features) for name in ("factors", "lower", "upper")
+        )
+        factors, lower, upper = np.broadcast_arrays(factors, lower, upper)
+        require(lower <= upper, lower, "lower", "must not be above upper")
+        held = factors > MAX_MAGNITUDE
+        require(~held | ((lower <= 0) & (upper >= 0)), factors, "factors", "must be finite where bounds exclude 0")
+        if column_factors is not None and np.any(np.isfinite(lower) | np.isfinite(upper)):
+            lower, upper = lower / column_factors, upper / column_factors
+        factors, lower, upper = (np.where(held, 0.0, column) for column in (factors, lower, upper))
+        columns = self.l1 * factors, self.l2 * factors, lower, upper
+        if not lower.ndim:
+            return Separable(*map(float, columns), frozen(np.empty((0, 4))))  # type: ignore[call-arg]
+        table = np.repeat(np.stack(np.broadcast_arrays(*columns), axis=1), width, axis=0)
+        return Separable(self.l1, self.l2, -math.inf, math.inf, frozen(table))
+
+
+class L1(ElasticNet):
+    """strength·‖w‖₁, with the `factors`, `lower` and `upper` of `ElasticNet`."""
+
+    def __init__(self, strength: float, **options: ArrayLike) -> None:
+        super().__init__(l1=strength, l2=0.0, **options)
+
+
+class L2(ElasticNet):
+    """strength·‖w‖²/2, with the `factors`, `lower` and `upper` of `ElasticNet`."""
+
+    def __init__(self, strength: float, **options: ArrayLike) -> None:
+        super().__init__(l1=0.0, l2=strength, **options)
+
+
+class Box(ElasticNet):
+    """Bounds alone: lower ≤ w ≤ upper. `Box(lower=0)` keeps the coefficients non-negative."""
+
+    def __init__(self, lower: ArrayLike = -math.inf, upper: ArrayLike = math.inf) -> None:
+        super().__init__(l1=0.0, l2=0.0, lower=lower, upper=upper)

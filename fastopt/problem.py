@@ -1,0 +1,117 @@
+"""The objective: data, a loss and a penalty."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastopt.backends.cpu import CpuBackend, Samples
+from fastopt.checks import checked_flag, checked_vector, normalised_weights
+from fastopt.data.scaling import centred, standardized
+from fastopt.data.targets import coded_targets
+from fastopt.data.validation import checked_matrix
+from fastopt.jit import Floats, frozen
+from fastopt.losses import Multinomial, loss_name, resolve_loss
+from fastopt.losses.protocol import Loss, Targets, baseline, targets, width
+from fastopt.penalties import Box, Penalty
+from fastopt.penalties.protocol import feasible, is_quadratic
+from fastopt.threads import Threads
+
+
+class Problem:
+    """Minimise F(w, b) = Σ sᵢ·loss(yᵢ, xᵢ·w + b + offsetᵢ) / Σ sᵢ + penalty(w).
+
+    Args:
+        X: A SciPy sparse matrix or array, or a dense array, with one row a sample. It is used in place where it can
+            be, and must not change while the problem is in use.
+        y: One target a row. Two-class losses take the labels ±1 or 0/1, and the multinomial loss 0, ..., K − 1.
+        loss: A name, or a loss with parameters such as `Quantile(0.9)`.
+        penalty: `L1`, `L2`, `ElasticNet`, `Box`, `GroupLasso` or None.
+        fit_intercept: Whether to fit b, which is never penalised.
+        sample_weight: The weights s. A weight of k is the same as k copies of the row.
+        offset: A known part of each score.
+        standardize: Penalise each coefficient times its column's standard deviation. Coefficients and bounds stay in
+            the original units.
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        y: ArrayLike,
+        loss: str | Loss = "squared",
+        penalty: Penalty | None = None,
+        *,
+        fit_intercept: bool = True,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+        standardize: bool = False,
+    ) -> None:
+        threads = Threads.of(None)
+        self.loss = resolve_loss(loss)
+        self.fit_intercept = checked_flag(fit_intercept, "fit_intercept")
+        self.matrix = checked_matrix(X, threads)
+        self.n_rows, self.n_features = self.matrix.shape
+        if not self.n_rows:
+            raise ValueError(f"X must have at least one row, but its shape is {self.matrix.shape}")
+        self._take_targets(y, frozen(normalised_weights(sample_weight, self.n_rows)))
+        self.offset = None if offset is None else checked_vector(offset, "offset", (self.n_rows, *self.score_shape))
+        if checked_flag(standardize, "standardize"):
+            self.matrix = standardized(self.matrix, self.samples.weights, threads, keep_shifts=self.fit_intercept)
+        elif self.fit_intercept:
+            self.matrix = centred(self.matrix, self.samples.weights, threads)
+        self._column_factors = self.matrix.affine.factors if self.matrix.affine and standardize else None
+        self._take_penalty(penalty)
+
+    def _take_targets(self, y: ArrayLike, weights: Floats) -> None:
+        coded, self.classes = coded_targets(y, targets(self.loss), weights)
+        self.samples = Samples(frozen(coded), weights)
+        self.score_shape: tuple[int, ...] = ()
+        if targets(self.loss) is Targets.CLASSES:
+            self.loss = Multinomial(int(coded.max()) + 1)
+            self.score_shape = (width(self.loss),)
+
+    def _take_penalty(self, penalty: Penalty | None) -> None:
+        if not isinstance(penalty, Penalty | None):
+            raise TypeError(f"penalty must be a penalty such as fastopt.L2(0.01), or None, not {penalty!r}")
+        self.penalty = penalty
+        self.regulariser = (penalty or Box()).bind(self.n_features, width(self.loss), self._column_factors)
+
+    def __repr__(self) -> str:
+        size = f"{self.n_rows:,} x {self.n_features:,}, {self.matrix.n_entries:,} entries"
+        return f"<Problem {size}, loss={loss_name(self.loss)!r}, penalty={self.penalty!r}>"
+
+    def with_penalty(self, penalty: Penalty | None) -> "Problem":
+        """The same data and loss under another penalty, with nothing checked or copied again."""
+        other = copy.copy(self)
+        other._take_penalty(penalty)
+        return other
+
+    def backend(self, threads: Threads) -> CpuBackend:
+        return CpuBackend(self.matrix, self.samples, self.offset, self.loss, self.fit_intercept, threads)
+
+    def null_point(self, backend: CpuBackend) -> Floats:
+        """The smallest feasible coefficients, with the intercept that suits them."""
+        x = backend.zeros()
+        if not is_quadratic(self.regulariser):
+            x[: backend.n_coefficients] = feasible(self.regulariser, x[: backend.n_coefficients])
+        if self.fit_intercept:
+            x[backend.n_coefficients :] = baseline(self.loss, *self.samples, backend.scores(x))
+        return x
+
+    def model_at(self, x: Floats) -> tuple[Floats, Any]:
+        """The coefficients and intercept, in the user's units, of a solver's point."""
+        table = x.reshape(self.n_features + 1, -1).copy()
+        if affine := self.matrix.affine:
+            table[:-1] *= affine.factors[:, None]
+            table[-1] -= np.einsum("j,jk->k", affine.shifts, table[:-1])
+        return (table[:-1], table[-1]) if self.score_shape else (table[:-1, 0], float(table[-1, 0]))
+
+    def point_at(self, coef: ArrayLike, intercept: ArrayLike, name: str) -> Floats:
+        """The feasible point nearest to a model in the user's units."""
+        w = checked_vector(coef, f"{name}'s coef", (self.n_features, *self.score_shape)).reshape(self.n_features, -1)
+        b = checked_vector(intercept, f"{name}'s intercept", self.score_shape) * self.fit_intercept
+        if affine := self.matrix.affine:
+            b += np.einsum("j,jk->k", affine.shifts, w)
+            w /= affine.factors[:, None]
+        return np.concatenate([feasible(self.regulariser, w.ravel()), b])

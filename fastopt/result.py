@@ -1,0 +1,112 @@
+"""What a solve returns."""
+
+import enum
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastopt.checks import checked_vector
+from fastopt.data.validation import checked_matrix
+from fastopt.jit import Floats
+from fastopt.losses import loss_name
+from fastopt.losses.protocol import Loss, has_probabilities, mean
+from fastopt.threads import Threads
+
+
+class ConvergenceWarning(UserWarning):
+    """A solve stopped short of its tolerance."""
+
+
+class Status(enum.StrEnum):
+    """Which test ended a run. Each equals its lower-case name."""
+
+    GAP = enum.auto()
+    STATIONARY = enum.auto()
+    RUNNING = enum.auto()
+    CALLBACK = enum.auto()
+    MAX_EPOCHS = enum.auto()
+    MAX_SECONDS = enum.auto()
+    STALLED = enum.auto()
+    DIVERGED = enum.auto()
+    NO_OPTIMUM = enum.auto()
+
+    @property
+    def message(self) -> str:
+        """The cause, and the remedy if one is needed."""
+        return {
+            Status.GAP: "the duality gap is within the tolerance",
+            Status.STATIONARY: "the gradient is within the tolerance; unpenalised features leave no duality gap",
+            Status.RUNNING: "the run has not ended",
+            Status.CALLBACK: "the callback ended the run",
+            Status.MAX_EPOCHS: "max_epochs ran out; raise it, loosen tol, or try standardize=True or another solver",
+            Status.MAX_SECONDS: "max_seconds ran out; raise it, or go on with warm_start=result",
+            Status.STALLED: "rounding error prevents further progress; loosen tol or strengthen the penalty",
+            Status.DIVERGED: "the objective overflowed; use a smaller step, or rescale X, y or the offset",
+            Status.NO_OPTIMUM: "there is no finite optimum; add a penalty, or check the targets",
+        }[self]
+
+
+class History(NamedTuple):
+    """One entry for each time that the run was certified. A pass is one visit to every row."""
+
+    epochs: Floats
+    passes: Floats
+    seconds: Floats
+    objective: Floats
+    gap: Floats
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """A fitted linear model, and the proof of how good it is.
+
+    `gap` is an upper bound on `objective` minus the optimum, or infinity where the penalty allows no such bound.
+    """
+
+    coef: Floats
+    intercept: Any
+    objective: float
+    gap: float
+    status: Status
+    solver: str
+    history: History
+    loss: Loss
+    classes: NDArray[Any] | None
+    dual: Floats | None  # each row's dual value, from which a warm start resumes
+
+    @property
+    def converged(self) -> bool:
+        return self.status in (Status.GAP, Status.STATIONARY)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Result {self.solver}: objective={self.objective:.9g}, gap={self.gap:.2g}, "
+            f"status={self.status.value!r}, epochs={self.history.epochs[-1]:.0f}>"
+        )
+
+    def predict_scores(self, X: Any, offset: ArrayLike | None = None) -> Floats:
+        """X·coef + intercept + offset."""
+        threads = Threads.of(None)
+        matrix = checked_matrix(X, threads)
+        if matrix.shape[1] != len(self.coef):
+            raise ValueError(f"X must have the model's {len(self.coef)} columns, but it has {matrix.shape[1]}")
+        shape = (matrix.shape[0], *self.coef.shape[1:])
+        scores = np.zeros(shape) if offset is None else checked_vector(offset, "offset", shape).reshape(shape)
+        if scores.size:
+            matrix.times(np.ascontiguousarray(self.coef, np.float64).ravel(), threads, out=scores.ravel())
+        return scores + self.intercept
+
+    def predict(self, X: Any, offset: ArrayLike | None = None) -> NDArray[Any]:
+        """Labels, coded as they were in training; or for a regression the fitted mean or quantile."""
+        scores = self.predict_scores(X, offset)
+        if self.classes is None:
+            return mean(self.loss, scores)
+        return self.classes[scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(np.intp)]
+
+    def predict_proba(self, X: Any, offset: ArrayLike | None = None) -> Floats:
+        """The probability of each label, in the order of `classes`."""
+        if not has_probabilities(self.loss):
+            raise TypeError(f"the {loss_name(self.loss)} loss gives no probabilities; use predict or predict_scores")
+        return mean(self.loss, self.predict_scores(X, offset))

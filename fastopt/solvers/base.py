@@ -1,0 +1,64 @@
+"""What the driver asks of a solver."""
+
+import abc
+import math
+import time
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from fastopt.backends.cpu import CpuBackend
+from fastopt.certificate import Certificate, Iterate, certify
+from fastopt.losses.protocol import Loss
+from fastopt.penalties.protocol import Regulariser
+
+
+@dataclass
+class Context:
+    """What all the runs of one solve share."""
+
+    backend: CpuBackend
+    penalty: Regulariser
+    tol: float
+    rng: np.random.Generator
+    deadline: float = math.inf
+    objective: float = math.inf  # the last one certified
+
+    def out_of_time(self) -> bool:
+        return time.perf_counter() >= self.deadline
+
+    def certify(self, iterate: Iterate) -> Certificate:
+        return certify(self.backend, self.penalty, iterate)
+
+
+class Run(abc.ABC):
+    """A solver's changing state on one problem."""
+
+    def __init__(self, name: str, context: Context) -> None:
+        self.name, self.context = name, context
+        self.backend, self.penalty = context.backend, context.penalty
+        self.passes = 0.0
+        self.stalled = False
+
+    @abc.abstractmethod
+    def step(self) -> float:
+        """Run one epoch. Return a cheap guess at the relative gap; the driver learns the factor that it is off by."""
+
+    @abc.abstractmethod
+    def certificate(self) -> Certificate:
+        """Certify the current point. Later steps must not write to the certificate's arrays."""
+
+
+class Solver(abc.ABC):
+    """Immutable settings."""
+
+    name: ClassVar[str]
+
+    @abc.abstractmethod
+    def objection(self, loss: Loss, penalty: Regulariser) -> str | None:
+        """What the solver needs and this problem lacks, if anything."""
+
+    @abc.abstractmethod
+    def start(self, context: Context, iterate: Iterate) -> Run:
+        """Begin at a feasible point, whose arrays the run must not write to."""

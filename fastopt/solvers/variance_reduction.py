@@ -1,0 +1,211 @@
+"""The epoch that SAGA, SAG and SVRG share.
+
+Each keeps a table of past derivatives and their mean gradient, and steps along a row's change of gradient plus that
+mean. A step touches only its row's features. To make up for the steps that pass it by, a feature takes the mean and the
+penalty with its step divided by the chance that a row holds it. On dense rows that is the textbook method.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fastopt.certificate import Certificate, Iterate, penalty_at
+from fastopt.checks import check_choice, checked_number
+from fastopt.data.rows import STORED, Rows, entry, look_ahead, span
+from fastopt.jit import Floats, Integers, aligned_table, inline, kernel, signed, unsigned
+from fastopt.losses.protocol import Loss, is_smooth, largest_curvature, row_derivative, width
+from fastopt.penalties.protocol import Regulariser, feasible, is_separable, minimiser
+from fastopt.solvers.base import Context, Run, Solver
+from fastopt.solvers.sampling import SAMPLINGS, Sampler, in_pieces
+from fastopt.vectors import dot
+
+# The columns of a coefficient's line. STIFFNESS is one over its step for the mean and the penalty, and TRAVEL the sum
+# of its moves, each times the number of steps before it, from which the mean iterate follows.
+VALUE, MEAN, STIFFNESS, TRAVEL = range(4)
+# The columns of a row's line. GAIN multiplies its change of gradient, and its past derivatives start at TABLE.
+TARGET, WEIGHT, GAIN, TABLE = range(4)
+
+
+class Rule(NamedTuple):
+    """What tells the three methods apart in the kernel."""
+
+    step: float
+    intercept_scale: float  # of the step
+    refreshes_table: bool = False
+    biased: bool = False  # SAG: step along the refreshed mean alone
+    tracks_travel: bool = False
+
+
+@inline
+def _scores(rows: Rows, i: int, lines: Floats, n_scores: int, z: Floats) -> None:
+    start, stop = span(rows, i)
+    if n_scores == 1:
+        total = 0.0
+        for position in range(start, stop):
+            j, x = entry(rows, position, start)
+            total += x * lines[j, VALUE]
+        z[0] += total
+        return
+    for position in range(start, stop):
+        j, x = entry(rows, position, start)
+        for k in range(n_scores):
+            z[k] += x * lines[unsigned(signed(j) * n_scores + k), VALUE]
+
+
+@kernel
+def _epoch(
+    rows: Rows, loss: Loss, penalty: Regulariser, rule: Rule, samples: Floats, offset: Floats, lines: Floats,
+    order: Integers, done: int, z: Floats, change: Floats,
+) -> float:  # fmt: skip
+    """Step through `order`, and return the weighted sum of the squared changes of derivative."""
+    n_scores = width(loss)
+    intercepts = lines.shape[0] - n_scores
+    changes = 0.0
+    for t in range(order.size):
+        look_ahead(rows, samples, order, t)
+        i = order[t]
+        row, elapsed = unsigned(i), float(done + t)
+        for k in range(n_scores):
+            z[k] = lines[intercepts + k, VALUE] + (offset[unsigned(i * n_scores + k)] if offset.size else 0.0)
+        _scores(rows, i, lines, n_scores, z)
+        row_derivative(loss, samples[row, TARGET], z, 0, change)
+        for k in range(n_scores):
+            fresh = change[k]
+            change[k] -= samples[row, TABLE + k]
+            changes += samples[row, GAIN] * change[k] * change[k]
+            if rule.refreshes_table:
+                samples[row, TABLE + k] = fresh
+        weight = samples[row, WEIGHT] if rule.refreshes_table else 0.0
+        kick, drag = (0.0, weight) if rule.biased else (rule.step * samples[row, GAIN], 0.0)
+        first_change = change[0]  # held in a register when it is the only one
+
+        start, stop = span(rows, i)
+        for position in range(start, stop):
+            j, x = entry(rows, position, start)
+            for k in range(n_scores):
+                c = unsigned(signed(j) * n_scores + k)
+                delta = x * (first_change if n_scores == 1 else change[k])
+                old, mean, stiffness = lines[c, VALUE], lines[c, MEAN], lines[c, STIFFNESS]
+                new = minimiser(penalty, c, stiffness * (old - kick * delta) - (mean + drag * delta), stiffness)
+                lines[c, VALUE], lines[c, MEAN] = new, mean + weight * delta
+                if rule.tracks_travel:
+                    lines[c, TRAVEL] += elapsed * (new - old)
+        for k in range(n_scores):
+            c = unsigned(intercepts + k)
+            move = -rule.intercept_scale * (kick * change[k] + rule.step * (lines[c, MEAN] + drag * change[k]))
+            lines[c, VALUE] += move
+            lines[c, MEAN] += weight * change[k]
+            lines[c, TRAVEL] += elapsed * move
+    return changes
+
+
+@dataclass(frozen=True)
+class VarianceReduced(Solver):
+    step: float | None = None
+    sampling: str = "auto"
+
+    def __post_init__(self) -> None:
+        check_choice(self.sampling, "sampling", ("auto", *SAMPLINGS))
+        if self.step is not None:
+            checked_number(self.step, "step", strict=True)
+
+    def objection(self, loss: Loss, penalty: Regulariser) -> str | None:
+        if not is_smooth(loss):
+            return "a smooth loss"
+        return None if is_separable(penalty) else "a penalty that is a sum over coefficients"
+
+
+class VarianceReducedRun(Run):
+    """By default an epoch is one step for each row, and refreshes the table as it goes."""
+
+    def __init__(
+        self, settings: VarianceReduced, context: Context, iterate: Iterate, relative_step: float, **rule: bool
+    ) -> None:
+        """The default step is `relative_step` / L, with L the largest smoothness of a row's reweighted term."""
+        super().__init__(settings.name, context)
+        backend, matrix = self.backend, self.backend.matrix.by_rows
+        self.known = iterate  # for as long as the point has not moved
+        self._rows, self._offset = matrix.lines, np.empty(0) if backend.offset is None else backend.offset
+        weights = backend.samples.weights
+        self.counted = np.flatnonzero(weights)
+
+        # The intercept steps as the coefficient of a constant column on the scale of the others.
+        intercept_scale = backend.fit_intercept * (dot(weights, matrix.line_norms) / 4 or 1.0)
+        if settings.step is not None:
+            intercept_scale = float(backend.fit_intercept)
+        self._curvature = self._curvatures(iterate)
+        smoothness = weights * self._curvature * (matrix.line_norms + intercept_scale)
+        sampling = settings.sampling
+        if sampling == "auto":
+            uneven = smoothness.max() > 3 * smoothness.sum() / self.counted.size
+            sampling = "importance" if uneven else "uniform" if rule.get("biased") else "shuffled"
+        self.sampler = Sampler(sampling, smoothness, self.counted.copy(), context.rng)
+        chances = self.sampler.probabilities
+        step = settings.step or relative_step / (np.max(smoothness[self.counted] / chances[self.counted]) or 1.0)
+        self._rule = Rule(float(step), intercept_scale, **rule)
+        self._backs_off = settings.step is None and largest_curvature(backend.loss) == math.inf
+
+        self.samples = aligned_table(backend.n_rows, TABLE + backend.width)
+        self.samples[:, TARGET], self.samples[:, WEIGHT] = backend.samples
+        self.samples[self.counted, GAIN] = weights[self.counted] / chances[self.counted]
+        held = np.repeat(matrix.transposed_times(chances, backend.threads, STORED), backend.width)
+        self.lines = aligned_table(iterate.x.size, 4)
+        self.lines[:, VALUE] = iterate.x
+        coefficients = self.lines[: backend.n_coefficients]
+        coefficients[:, STIFFNESS] = held / step
+        # No step will reach a column that no row holds, so it starts at its optimum.
+        self._resting = np.flatnonzero(held == 0), feasible(self.penalty, np.zeros(held.size))[held == 0]
+
+    def _curvatures(self, iterate: Iterate) -> float | Floats:
+        """A bound on the loss's curvature or, where there is none, a guess for each row."""
+        backend = self.backend
+        if (bound := largest_curvature(backend.loss)) < math.inf:
+            return bound
+        z = backend.scores(iterate.x)
+        # An exponential's curvature moves with its derivative, which is heading for about zero.
+        here = backend.curvatures(z)
+        return np.maximum(here, here - backend.derivatives(z))
+
+    def take_snapshot(self) -> None:
+        """Fill the table with the derivatives at the current point."""
+        backend, x = self.backend, self.lines[:, VALUE].copy()
+        z = backend.scores(x)
+        u = backend.derivatives(z)
+        self.known = Iterate(x, z, u, gradient := backend.gradient(u))
+        self.samples[:, TABLE:], self.lines[:, MEAN] = u.reshape(backend.n_rows, -1), gradient
+        self.passes += 1
+
+    def sweep(self, n_steps: int) -> float:
+        """Take so many steps, and return the mean squared change of derivative."""
+        backend, changes = self.backend, 0.0
+        self.lines[self._resting[0], VALUE] = self._resting[1]
+        state = self._rows, backend.loss, self.penalty, self._rule, self.samples, self._offset, self.lines
+        for done, piece in in_pieces(self.sampler.draw(n_steps), backend):
+            changes += _epoch(*state, piece, done, np.empty(backend.width), np.empty(backend.width))
+        self.passes += n_steps / self.counted.size
+        return changes / max(n_steps, 1)
+
+    def advance(self) -> float:
+        changes = self.sweep(self.counted.size)
+        self.known = Iterate(self.lines[:, VALUE].copy())
+        return changes
+
+    def step(self) -> float:
+        before = self.known.x
+        changes = self.advance()
+        if self._backs_off and not self._objective(self.known.x) <= 2 * self.context.objective:
+            self._rule = self._rule._replace(step=self._rule.step / 2)
+            self.lines[:, VALUE], self.lines[:, STIFFNESS] = before, 2 * self.lines[:, STIFFNESS]
+            self.take_snapshot()
+            return 1.0
+        # The changes measure the error of an epoch ago, which is some ten times the error now.
+        return changes / (20 * np.mean(self._curvature) * self.context.objective)
+
+    def _objective(self, x: Floats) -> float:
+        self.passes += 1
+        return self.backend.value(self.backend.scores(x)) + penalty_at(self.backend, self.penalty, x)
+
+    def certificate(self) -> Certificate:
+        return self.context.certify(self.known)

@@ -1,0 +1,84 @@
+"""A shared thread pool for `nogil` kernels: reproducible, interruptible, and safe across threads and forks.
+
+Work is dealt into lanes, and a lane's pieces run in order. Results depend on the lanes alone, never on how many
+threads were free to run them.
+"""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
+
+Piece = TypeVar("Piece")
+Output = TypeVar("Output")
+
+MAX_THREADS = 1024
+# In multiply-adds. Less work than LANE_WORK does not repay waking a thread. A kernel cannot be interrupted, so no
+# call is given much more than CALL_WORK.
+LANE_WORK = 1 << 18
+CALL_WORK = 1 << 24
+
+
+class Threads(NamedTuple):
+    """How many lanes work is dealt into, and how many threads of the process may be busy with them."""
+
+    lanes: int
+    limit: int
+
+    @classmethod
+    def of(cls, n_threads: int | None) -> "Threads":
+        if n_threads is not None:
+            return cls(n_threads, n_threads)
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        share = os.environ.get("OMP_NUM_THREADS", "")  # how joblib and Dask tell a worker its share of the cores
+        return cls(cores, min(cores, int(share)) if share.isdecimal() else cores)
+
+    def run(self, task: Callable[[int, Piece], Output], lanes: Sequence[Sequence[Piece]]) -> list[Output]:
+        """Call task(lane, piece) on every piece, and return the outputs in order."""
+        if len(lanes) == 1:
+            return [task(0, piece) for piece in lanes[0]]
+        outputs: list[list[Output]] = [[] for _ in lanes]
+        unclaimed, abandoned = iter(range(len(lanes))), threading.Event()
+
+        def work() -> None:
+            with busy():
+                for lane in unclaimed:
+                    outputs[lane] = [task(lane, piece) for piece in lanes[lane] if not abandoned.is_set()]
+
+        with busy():
+            helpers = [_pool.submit(work) for _ in range(min(len(lanes) - 1, self.limit - len(_busy)))]
+            try:
+                work()
+                for helper in helpers:
+                    if not helper.cancel():
+                        helper.result()
+            finally:
+                abandoned.set()
+        return [output for lane in outputs for output in lane]
+
+
+@contextlib.contextmanager
+def busy() -> Iterator[None]:
+    """Count this thread as occupying a core, so that solves in other threads do not call for helpers."""
+    thread = threading.get_ident()
+    nested = thread in _busy
+    try:
+        _busy.add(thread)
+        yield
+    finally:
+        if not nested:
+            _busy.discard(thread)
+
+
+def _start_afresh() -> None:
+    global _pool, _busy
+    _pool, _busy = ThreadPoolExecutor(MAX_THREADS, "fastopt"), set()
+
+
+_pool: ThreadPoolExecutor
+_busy: set[int]
+_start_afresh()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh)  # a child inherits the pool but none of its threads

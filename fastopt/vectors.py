@@ -1,0 +1,26 @@
+"""Arithmetic on long vectors that stays off BLAS, whose threads would spin against ours after every call."""
+
+from fastopt.jit import Floats, frozen, kernel
+
+
+@kernel
+def _dot(a: Floats, b: Floats) -> float:
+    total = 0.0
+    for k in range(a.size):
+        total += a[k] * b[k]
+    return total
+
+
+@kernel
+def _combine(target: Floats, keep: float, scale: float, source: Floats) -> None:
+    for k in range(target.size):
+        target[k] = keep * target[k] + scale * source[k]
+
+
+def dot(a: Floats, b: Floats) -> float:
+    return _dot(frozen(a), frozen(b))
+
+
+def combine(target: Floats, keep: float, scale: float, source: Floats) -> None:
+    """target ← keep·target + scale·source, with no temporary."""
+    _combine(target, float(keep), float(scale), frozen(source))
