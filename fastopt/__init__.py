@@ -2,10 +2,10 @@
 
 from fastopt.driver import solve
 from fastopt.losses import EpsilonInsensitive, Huber, Quantile
-from fastopt.penalties import L1, L2, Box, ElasticNet
+from fastopt.penalties import L1, L2, Box, ElasticNet, GroupLasso
 from fastopt.problem import Problem
 from fastopt.result import ConvergenceWarning, History, Result, Status
-from fastopt.solvers import SAG, SAGA, SDCA, SVRG
+from fastopt.solvers import CD, Newton, SAG, SAGA, SDCA, SVRG
 
 __version__ = "0.1.0"
 
@@ -20,6 +20,9 @@ __all__ = [
     "ConvergenceWarning",
     "ElasticNet",
     "EpsilonInsensitive",
+    "CD",
+    "Newton",
+    "GroupLasso",
     "History",
     "Huber",
     "Problem",

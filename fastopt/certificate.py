@@ -62,8 +62,8 @@ def _dual_scales(penalty: Regulariser, gradient: Floats) -> tuple[float, float]:
     return dual_scales(penalty, gradient)
 
 
-def penalty_at(backend: CpuBackend, penalty: Regulariser, x: Floats) -> float:
-    return _penalty_value(penalty, frozen(x[: backend.n_coefficients]))
+def penalty_of(penalty: Regulariser, w: Floats) -> float:
+    return _penalty_value(penalty, frozen(w))
 
 
 def certify(backend: CpuBackend, penalty: Regulariser, iterate: Iterate) -> Certificate:
@@ -71,11 +71,11 @@ def certify(backend: CpuBackend, penalty: Regulariser, iterate: Iterate) -> Cert
     x, z, u, gradient = iterate
     z = backend.scores(x) if z is None else z
     u = backend.derivatives(z) if u is None else u
-    if gradient is None or gradient[backend.n_coefficients :].any():
+    if gradient is None or not backend.is_balanced(u, gradient):
         u = backend.balanced(u)
         gradient = backend.gradient(u)
     w, slopes = frozen(x[: backend.n_coefficients]), frozen(gradient[: backend.n_coefficients])
-    penalised = penalty_at(backend, penalty, x)
+    penalised = penalty_of(penalty, w)
     candidates = []
     for scale in set(_dual_scales(penalty, slopes)):
         mean_loss, loss_gap, sizes = backend.gap_sums(z, u if scale == 1 else scale * u)
@@ -103,5 +103,5 @@ def _stationarity(backend: CpuBackend, penalty: Regulariser, u: Floats, slopes: 
     if not pulls.any():
         return 0.0
     largest = np.abs(u).max()  # divided out, so that tiny duals do not underflow
-    cosines = pulls[pulls != 0] / largest / backend.spreads[pulls != 0] / math.sqrt(backend.mean_square(u / largest))
+    cosines = pulls[pulls != 0] / largest / backend.spreads()[pulls != 0] / math.sqrt(backend.mean_square(u / largest))
     return float(cosines.max())

@@ -8,6 +8,8 @@ from fastopt.jit import bits_of, formula, from_bits, replaces
 
 EPSILON = 2.0**-52
 TINY = 2.0**-1022
+# A centred sum of squares below this share of the plain one is rounding error.
+CANCELLED = 1e-13
 
 # ln 2 in two parts; the first has few enough bits that its product with an exponent is exact.
 _LN2_HIGH = 2977044471 / 2**32

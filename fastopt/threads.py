@@ -4,7 +4,9 @@ Work is dealt into lanes, and a lane's pieces run in order. Results depend on th
 threads were free to run them.
 """
 
+import bisect
 import contextlib
+import itertools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +15,7 @@ from typing import NamedTuple, TypeVar
 
 Piece = TypeVar("Piece")
 Output = TypeVar("Output")
+Lanes = list[list[tuple[int, int]]]
 
 MAX_THREADS = 1024
 # In multiply-adds. Less work than LANE_WORK does not repay waking a thread. A kernel cannot be interrupted, so no
@@ -34,6 +37,17 @@ class Threads(NamedTuple):
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         share = os.environ.get("OMP_NUM_THREADS", "")  # how joblib and Dask tell a worker its share of the cores
         return cls(cores, min(cores, int(share)) if share.isdecimal() else cores)
+
+    def deal(self, n_items: int, work_before: Callable[[int], int], private: int = 0) -> Lanes:
+        """Split items into lanes of equal work. `private` is the size of the array that each lane would need."""
+        work = work_before(n_items)
+        n_lanes = max(1, min(self.lanes, n_items, work // max(LANE_WORK, private)))
+        calls = work // (n_lanes * CALL_WORK) + 1
+        if (n_pieces := n_lanes * calls) == 1:
+            return [[(0, n_items)]]
+        cuts = (bisect.bisect_left(range(n_items), work * k // n_pieces, key=work_before) for k in range(n_pieces))
+        pieces = list(itertools.pairwise([*cuts, n_items]))
+        return [pieces[lane * calls : (lane + 1) * calls] for lane in range(n_lanes)]
 
     def run(self, task: Callable[[int, Piece], Output], lanes: Sequence[Sequence[Piece]]) -> list[Output]:
         """Call task(lane, piece) on every piece, and return the outputs in order."""

@@ -4,8 +4,8 @@ A point x is flat: each feature's coefficients, then the intercepts (zero if non
 are flat too, a row's side by side.
 """
 
+import copy
 import functools
-import itertools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -13,12 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from fastopt.data.columns import Columns
 from fastopt.data.matrix import Matrix
 from fastopt.data.rows import Mapping
-from fastopt.data.scaling import moments
+from fastopt.data.scaling import spreads
+from fastopt.elementary import EPSILON
 from fastopt.jit import Floats, frozen, kernel, signed, unsigned
 from fastopt.losses.protocol import Loss, derivative, row_conjugate, row_curvature, row_derivative, row_value, width
-from fastopt.threads import CALL_WORK, LANE_WORK, Threads
+from fastopt.threads import Threads
 from fastopt.vectors import combine, dot
 
 # What evaluating a loss at one score costs, in multiply-adds.
@@ -87,16 +89,21 @@ class CpuBackend:
         self.width = width(loss)
         self.n_coefficients = self.n_features * self.width
         self._ignored = np.flatnonzero(samples.weights == 0)
-        work = self.n_rows * self.width * _LOSS_WORK
-        n_lanes = max(1, min(threads.lanes, work // LANE_WORK))
-        calls = math.ceil(work / (n_lanes * CALL_WORK))
-        pieces = list(itertools.pairwise(k * self.n_rows // (n_lanes * calls) for k in range(n_lanes * calls + 1)))
-        self._lanes = [pieces[lane * calls : (lane + 1) * calls] for lane in range(n_lanes)]
+        self._lanes = threads.deal(self.n_rows, lambda i: i * self.width * _LOSS_WORK)
+        # Made on first use, and shared with copies.
+        self.spreads = functools.cache(functools.partial(spreads, matrix, samples.weights, threads, fit_intercept))
+        self.columns = functools.cache(functools.partial(Columns, matrix, threads))
 
     def over_samples(self, loop: Callable[..., Any], *args: Any) -> Any:
         """The sum of what loop(loss, samples, start, stop, *args) returns, if anything, over all the rows."""
         outputs = self.threads.run(lambda _, piece: loop(self.loss, self.samples, *piece, *args), self._lanes)
         return outputs[0] if len(outputs) == 1 or outputs[0] is None else np.sum(outputs, axis=0)
+
+    def with_loss(self, loss: Loss, shift: Floats) -> "CpuBackend":
+        """Another loss on the same rows, with a further offset, sharing what has been learnt about the columns."""
+        other = copy.copy(self)
+        other.loss, other.offset = loss, shift if self.offset is None else self.offset + shift
+        return other
 
     def zeros(self) -> Floats:
         return np.zeros(self.n_coefficients + self.width)
@@ -163,6 +170,11 @@ class CpuBackend:
         curvature = self.mean_square(self.derivatives(z)) / (2 * mean_loss) if mean_loss else 1.0
         return curvature if 0 < curvature < math.inf else 1.0
 
+    def is_balanced(self, u: Floats, gradient: Floats) -> bool:
+        """Whether `balanced` would change no more than the last bits."""
+        imbalance = np.abs(gradient[self.n_coefficients :]).max()
+        return imbalance == 0 or imbalance <= 8 * EPSILON * math.sqrt(self.mean_square(u))
+
     def balanced(self, u: Floats) -> Floats:
         """Shrink groups of dual values until each score's weighted sum is zero, as a free intercept requires."""
         if not self.fit_intercept:
@@ -180,12 +192,6 @@ class CpuBackend:
         by_class = sp.csc_array((self.samples.weights, labels, np.arange(self.n_rows + 1)), (self.width, self.n_rows))
         flows = by_class @ u.reshape(self.n_rows, -1)
         return (u.reshape(self.n_rows, -1) * _circulation(flows)[labels, None]).ravel()
-
-    @functools.cached_property
-    def spreads(self) -> Floats:
-        """Each column's root mean square, about its mean if an intercept is fitted."""
-        means, mean_squares = moments(self.matrix, self.samples.weights, self.threads)
-        return np.sqrt(np.maximum(mean_squares - self.fit_intercept * means * means, 1e-12 * mean_squares))
 
 
 def _circulation(flows: Floats) -> Floats:

@@ -1,9 +1,6 @@
 """A checked matrix and its threaded products."""
 
-import bisect
 import functools
-import itertools
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -13,9 +10,7 @@ import scipy.sparse as sp
 
 from fastopt.data.rows import Affine, CsrRows, DenseRows, MappedRows, Mapping, Rows, Squares, row_adds, row_dots
 from fastopt.jit import Floats, frozen, kernel
-from fastopt.threads import CALL_WORK, LANE_WORK, Threads
-
-Lanes = list[list[tuple[int, int]]]
+from fastopt.threads import Lanes, Threads
 
 # What a line costs beyond its entries, in entries.
 _LINE_OVERHEAD = 4
@@ -66,7 +61,7 @@ class Matrix:
 
     @property
     def n_entries(self) -> int:
-        return int(self.source.indptr[-1]) if self.is_sparse else self.source.size
+        return self._entries_before(self.line_norms.size)
 
     @property
     def by_rows(self) -> "Matrix":
@@ -88,25 +83,11 @@ class Matrix:
         return self
 
     def deal(self, threads: Threads, width: int = 1, private: int = 0) -> Lanes:
-        """Split the lines into lanes of equal work. `private` is the size of the array that each lane would add."""
-        n_lines = self.line_norms.size
-        work = (self.n_entries + _LINE_OVERHEAD * n_lines) * width
-        n_lanes = max(1, min(threads.lanes, n_lines, work // max(LANE_WORK, private)))
-        calls = math.ceil(work / (n_lanes * CALL_WORK))
-        n_pieces = n_lanes * calls
-        if n_pieces == 1:
-            return [[(0, n_lines)]]
-        cuts = [*(self._line_at(k / n_pieces) for k in range(n_pieces)), n_lines]
-        pieces = list(itertools.pairwise(cuts))
-        return [pieces[lane * calls : (lane + 1) * calls] for lane in range(n_lanes)]
+        """Split the lines into lanes, for a pass that does `width` multiply-adds an entry."""
+        return threads.deal(self.line_norms.size, lambda i: (self._entries_before(i) + _LINE_OVERHEAD * i) * width, private)
 
-    def _line_at(self, share: float) -> int:
-        """The line by which this share of the work is done."""
-        n_lines = self.line_norms.size
-        if not self.is_sparse:
-            return int(share * n_lines)
-        pointers, work = self.source.indptr, share * (self.n_entries + _LINE_OVERHEAD * n_lines)
-        return bisect.bisect_left(range(n_lines), work, key=lambda i: int(pointers[i]) + _LINE_OVERHEAD * i)
+    def _entries_before(self, line: int) -> int:
+        return int(self.source.indptr[line]) if self.is_sparse else line * self.shape[not self.by_columns]
 
     def each(self, task: Callable[[int, int], Any], threads: Threads, width: int = 1) -> list[Any]:
         """Call task(start, stop) over all lines."""

@@ -4,6 +4,7 @@ import numpy as np
 
 from fastopt.data.matrix import Matrix
 from fastopt.data.rows import STORED, Affine, Squares
+from fastopt.elementary import CANCELLED
 from fastopt.jit import Floats, Integers
 from fastopt.threads import Threads
 
@@ -31,17 +32,20 @@ def centred(matrix: Matrix, weights: Floats, threads: Threads) -> Matrix:
     return matrix.transformed(Affine(shifts, np.ones_like(shifts)))
 
 
-def moments(matrix: Matrix, weights: Floats, threads: Threads) -> tuple[Floats, Floats]:
-    """Each column's weighted sum, and its weighted sum of squares."""
-    return matrix.transposed_times(weights, threads), matrix.transposed_times(weights, threads, Squares())
+def spreads(matrix: Matrix, weights: Floats, threads: Threads, about_mean: bool) -> Floats:
+    """Each column's root mean square, under weights that sum to one. About the mean, a constant column's is 0."""
+    squares = matrix.transposed_times(weights, threads, Squares())
+    if about_mean:
+        variances = squares - matrix.transposed_times(weights, threads) ** 2
+        squares = np.where(variances > CANCELLED * squares, variances, 0.0)
+    return np.sqrt(squares)
 
 
 def standardized(matrix: Matrix, weights: Floats, threads: Threads, keep_shifts: bool) -> Matrix:
-    """Divide each column that is not constant by its standard deviation. The weights sum to one."""
+    """Divide each column that is not constant by its standard deviation."""
     near_zero = centred(matrix, weights, threads)
-    means, mean_squares = moments(near_zero, weights, threads)
-    variances = mean_squares - means * means
-    factors = 1 / np.sqrt(np.where(variances > 1e-12 * mean_squares, variances, 1.0))
+    deviations = spreads(near_zero, weights, threads, about_mean=True)
+    factors = 1 / np.where(deviations > 0, deviations, 1.0)
     shifts = near_zero.affine.shifts if near_zero.affine and keep_shifts else np.zeros_like(factors)
     return matrix.transformed(Affine(shifts, factors))
 

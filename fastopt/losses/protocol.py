@@ -101,6 +101,11 @@ def is_smooth(loss: Loss) -> bool:
 
 
 @method
+def has_constant_curvature(loss: Loss) -> bool:
+    return False
+
+
+@method
 def largest_curvature(loss: Loss) -> float:
     return math.inf
 

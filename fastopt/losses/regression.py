@@ -28,6 +28,9 @@ class Squared(NamedTuple):
     def dual_step(self, y: float, z: float, u: float, q: float) -> float:
         return (z - y + q * u) / (1 + q)
 
+    def has_constant_curvature(self) -> bool:
+        return True
+
     def largest_curvature(self) -> float:
         return 1.0
 

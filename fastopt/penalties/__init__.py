@@ -1,6 +1,7 @@
 """Penalties: formulas in the coefficients, which know nothing of the data."""
 
+from fastopt.penalties.groups import GroupLasso
 from fastopt.penalties.protocol import Penalty
 from fastopt.penalties.separable import L1, L2, Box, ElasticNet
 
-__all__ = ["L1", "L2", "Box", "ElasticNet", "Penalty"]
+__all__ = ["L1", "L2", "Box", "ElasticNet", "GroupLasso", "Penalty"]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastopt.jit import Floats, method
+from fastopt.jit import Floats, Integers, method
 
 Regulariser = Any
 
@@ -50,7 +50,31 @@ def dual_scales(penalty: Regulariser, gradient: Floats) -> tuple[float, float]:
     raise NotImplementedError
 
 
+@method
+def pressures(penalty: Regulariser, w: Floats, gradient: Floats, out: Floats) -> None:
+    """How fast F would fall as each coefficient left its kink or bound: infinite if it is at neither."""
+    raise NotImplementedError
+
+
+@method
+def group_minimiser(penalty: Regulariser, g: int, pulls: Floats, stiffness: Floats, out: Floats) -> None:
+    """`minimiser` for one group of a restricted penalty that is not separable."""
+    raise NotImplementedError
+
+
 # The rest run in Python.
+
+
+@method
+def restricted(penalty: Regulariser, coefficients: Integers) -> tuple[Regulariser, Integers]:
+    """The penalty on just these coefficients and any that are tied to them, and all of those in its own order."""
+    raise NotImplementedError
+
+
+@method
+def face(penalty: Regulariser, w: Floats) -> tuple[Floats, Floats, Floats]:
+    """For a separable penalty, the ends of the interval around each w on which it is smooth, and its slope at w."""
+    raise NotImplementedError
 
 
 @method

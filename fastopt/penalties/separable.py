@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastopt.checks import MAX_MAGNITUDE, checked_number, per_item, require
 from fastopt.elementary import EPSILON, clip, soft_threshold
-from fastopt.jit import Floats, formula, frozen, inline, unsigned
+from fastopt.jit import Floats, Integers, formula, frozen, inline, unsigned
 from fastopt.penalties.protocol import Penalty
 
 
@@ -43,6 +43,25 @@ class Separable(NamedTuple):
                 if l2 == 0 and (upper if gradient[j] < 0 else -lower) == math.inf:
                     finite = min(finite, scale)
         return finite, within
+
+    def pressures(self, w: Floats, gradient: Floats, out: Floats) -> None:
+        for j in range(w.size):
+            l1, l2, lower, upper = terms(self, j)
+            slope = gradient[j] + l2 * w[j]
+            rising = -slope - (l1 if w[j] >= 0 else -l1) if w[j] < upper else -math.inf
+            falling = slope - (l1 if w[j] <= 0 else -l1) if w[j] > lower else -math.inf
+            free = (w[j] > lower) & (w[j] < upper) & ((w[j] != 0) | (l1 == 0))
+            out[j] = math.inf if free else clip(rising, falling, math.inf)
+
+    def restricted(self, coefficients: Integers) -> tuple["Separable", Integers]:
+        return self._replace(table=frozen(self.table[coefficients])) if self.table.size else self, coefficients
+
+    def face(self, w: Floats) -> tuple[Floats, Floats, Floats]:
+        l1, l2, lower, upper = self.columns()
+        lowest = np.where((w >= 0) & (l1 > 0), np.maximum(lower, 0), lower)
+        highest = np.where((w <= 0) & (l1 > 0), np.minimum(upper, 0), upper)
+        held = (w == lowest) | (w == highest)
+        return np.where(held, w, lowest), np.where(held, w, highest), l1 * np.sign(w) + l2 * w
 
     def columns(self) -> tuple[Any, ...]:
         """l1, l2, lower and upper, each a number or an array."""

@@ -5,12 +5,14 @@ from fastopt.losses import loss_name
 from fastopt.problem import Problem
 from fastopt.solvers.auto import Auto
 from fastopt.solvers.base import Solver
+from fastopt.solvers.cd import CD
+from fastopt.solvers.newton import Newton
 from fastopt.solvers.sag import SAG
 from fastopt.solvers.saga import SAGA
 from fastopt.solvers.sdca import SDCA
 from fastopt.solvers.svrg import SVRG
 
-SOLVERS: dict[str, Solver] = {solver.name: solver for solver in (Auto(), SDCA(), SAGA(), SAG(), SVRG())}
+SOLVERS: dict[str, Solver] = {solver.name: solver for solver in (Auto(), Newton(), CD(), SDCA(), SAGA(), SAG(), SVRG())}
 
 
 def resolve_solver(solver: str | Solver, problem: Problem) -> Solver:

@@ -13,6 +13,9 @@ from fastopt.certificate import Certificate, Iterate, certify
 from fastopt.losses.protocol import Loss
 from fastopt.penalties.protocol import Regulariser
 
+# What Python adds to an inner iteration, in multiply-adds.
+CALL_COST = 50_000
+
 
 @dataclass
 class Context:
@@ -62,3 +65,17 @@ class Solver(abc.ABC):
     @abc.abstractmethod
     def start(self, context: Context, iterate: Iterate) -> Run:
         """Begin at a feasible point, whose arrays the run must not write to."""
+
+
+class StallWatch:
+    """Tells when a descent method has come down to rounding error."""
+
+    def __init__(self) -> None:
+        self._objective = self._error = math.inf
+        self._idle = 0
+
+    def sees_no_progress(self, objective: float, error: float) -> bool:
+        improved = objective < self._objective * (1 - 1e-13) or error < 0.9 * self._error
+        self._objective, self._error = min(self._objective, objective), min(self._error, error)
+        self._idle = 0 if improved else self._idle + 1
+        return self._idle >= 10

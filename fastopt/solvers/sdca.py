@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastopt.certificate import Certificate, Iterate, penalty_at
+from fastopt.certificate import Certificate, Iterate, penalty_of
 from fastopt.data.rows import NONZERO, Rows, Squares, entry, look_ahead, row_add, row_dot, span
 from fastopt.elementary import TINY
 from fastopt.jit import Floats, Integers, aligned_table, kernel, unsigned
@@ -50,7 +50,7 @@ def _sweep(
     """
     x, lines = model.x, model.lines
     intercept = x[x.size - 1]
-    n_kept, changes, losses, gaps = 0, 0.0, 0.0, 0.0
+    n_kept, changes, losses, gaps, ascent = 0, 0.0, 0.0, 0.0, 0.0
     for t in range(order.size):
         look_ahead(rows, samples, order, t)
         i = order[t]
@@ -71,6 +71,7 @@ def _sweep(
         n_kept += 1
         samples[row, DUAL] = new
         changes += (coupling * (new - old)) ** 2
+        ascent += weight * coupling * (new - old) ** 2
         pull = weight * (old - new)
         intercept += model.intercept_compliance * pull
         if not lines.size:
@@ -82,7 +83,7 @@ def _sweep(
             lines[j, PULL] += pull * entry_value
             x[j] = minimiser(penalty, j, lines[j, PULL], lines[j, STIFFNESS])
     x[x.size - 1] = intercept
-    return n_kept, changes, losses, gaps
+    return n_kept, changes, losses, gaps, ascent
 
 
 @kernel
@@ -199,10 +200,11 @@ class _SdcaRun(Run):
         """Sweep. Return the rows kept, their typical change of score, and estimates of the visited rows' loss and gap."""
         stride = 1 << (order.size // _GAP_SAMPLE // 2).bit_length()
         state = self._matrix.lines, self.backend.loss, self.penalty, self._model, self._samples, self._offset
-        n_kept, sums = 0, np.zeros(3)
+        n_kept, sums = 0, np.zeros(4)
         for _, piece in in_pieces(shuffle(order, self.context.rng), self.backend):
             count, *piece_sums = _sweep(*state, piece, stride - 1, slack, self._kept[n_kept:])
             n_kept, sums = n_kept + count, sums + piece_sums
+        self._ascent = sums[3]
         self.passes += order.size / self._order.size
         return self._kept[:n_kept], math.sqrt(sums[0] / max(n_kept, 1)), stride * sums[1], stride * sums[2]
 
@@ -218,7 +220,7 @@ class _SdcaRun(Run):
         self._slack = P['slack'] * moved
         self._gap = gap
         x = self._model.x
-        objective = mean_loss + penalty_at(self.backend, self.penalty, x)
+        objective = mean_loss + penalty_of(self.penalty, x[:-1])
         self._travel = 0.0
         if self._level:
             move = x[:-1] - self._centre[:-1]
@@ -241,14 +243,14 @@ class _SdcaRun(Run):
                 self._centre[-1], x[-1] = x[-1], 2 * x[-1] - self._centre[-1]
             return
         self._inner += 1
-        if self._gap > P['eta'] * self._travel and self._inner < P['cap']:
+        if self._ascent > P['eta'] * self._travel and self._inner < P['cap']:
             return
         gradient, point = self._gradient(), x.copy()
         advance = point - self._previous
         uphill = dot((self._centre - point)[:-1] * self._stiffness, advance[:-1]) > 0
         self._age = 0 if uphill or not self._settings.accelerate else self._age + 1
         self._centre, self._previous = point + self._age / (self._age + 3) * advance, point
-        if self._inner >= P['cap'] or self._inner <= P['lo']:
+        if self._inner >= P['cap'] or (self._inner <= P['lo'] and self._ascent < P['easy']*self._travel):
             self._level = min(max(self._level * (P['up'] if self._inner >= P['cap'] else 1 / P['dn']), 1e-6 * self._natural), 1e4 * self._natural)
             self._couple()
         self._inner = 0
@@ -261,4 +263,4 @@ class _SdcaRun(Run):
         exact = self._plain and not self._level and not self.backend.fit_intercept
         return self.context.certify(Iterate(x, None, self._samples[:, DUAL].copy(), -self._ridge * x if exact else None))
 
-P = dict(ic=.25, budget=2, frac=.7, drop=30, slack=2, opt=.1, slow=.2, eta=3, cap=10, lo=1, up=2, dn=1.5, debug=0)
+P = dict(easy=.01, ic=.25, budget=2, frac=.7, drop=30, slack=2, opt=.1, slow=.2, eta=.03, cap=10, lo=-1, up=1, dn=1, debug=0)

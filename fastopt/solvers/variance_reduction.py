@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastopt.certificate import Certificate, Iterate, penalty_at
+from fastopt.certificate import Certificate, Iterate, penalty_of
 from fastopt.checks import check_choice, checked_number
 from fastopt.data.rows import STORED, Rows, entry, look_ahead, span
 from fastopt.jit import Floats, Integers, aligned_table, inline, kernel, signed, unsigned
@@ -205,7 +205,7 @@ class VarianceReducedRun(Run):
 
     def _objective(self, x: Floats) -> float:
         self.passes += 1
-        return self.backend.value(self.backend.scores(x)) + penalty_at(self.backend, self.penalty, x)
+        return self.backend.value(self.backend.scores(x)) + penalty_of(self.penalty, x[: self.backend.n_coefficients])
 
     def certificate(self) -> Certificate:
         return self.context.certify(self.known)

@@ -1,0 +1,160 @@
+"""The mean loss's Hessian at fixed scores, as passes over the rows."""
+
+import itertools
+import math
+
+import numpy as np
+
+from fastopt.backends.cpu import CpuBackend
+from fastopt.data.rows import Rows, Squares, entry, row_add, row_adds, row_dot, row_dots, span
+from fastopt.jit import Floats, Integers, frozen, kernel, unsigned
+
+# Costs are in multiply-adds of a sparse pass. BLAS does about this many in the time of one, and a dense pass this many.
+BLAS_SPEEDUP = 25
+_DENSE_SPEEDUP = 3
+_PANEL_ENTRIES = 1 << 20
+# A sample of fewer rows than this for each column would be a poor likeness of the Gram matrix.
+_ROWS_A_COLUMN = 8
+
+
+@kernel
+def _product(rows: Rows, start: int, stop: int, curvatures: Floats, v: Floats, out: Floats) -> None:
+    last = v.size - 1
+    total = 0.0
+    for i in range(start, stop):
+        if curvatures[unsigned(i)] != 0:
+            response = curvatures[unsigned(i)] * (row_dot(rows, i, v) + v[last])
+            row_add(rows, i, response, out)
+            total += response
+    out[last] += total
+
+
+@kernel
+def _coupled_product(
+    rows: Rows, start: int, stop: int, shares: Floats, weights: Floats, v: Floats, out: Floats, response: Floats
+) -> None:
+    width = response.size
+    last = v.size - width
+    for i in range(start, stop):
+        for k in range(width):
+            response[k] = v[unsigned(last + k)]
+        row_dots(rows, i, v, width, response, 0)
+        mean = 0.0
+        for k in range(width):
+            mean += shares[unsigned(i * width + k)] * response[k]
+        for k in range(width):
+            response[k] = weights[i] * shares[unsigned(i * width + k)] * (response[k] - mean)
+            out[unsigned(last + k)] += response[k]
+        row_adds(rows, i, response, 0, out, width)
+
+
+@kernel
+def _add_pairs(rows: Rows, first: int, last: int, weights: Floats, half: Floats) -> None:
+    """Add each row's weighted outer product, with a constant last column, as a matrix that lacks its transpose."""
+    constant = half.shape[0] - 1
+    for i in range(first, last):
+        weight = weights[unsigned(i)]
+        if weight == 0:
+            continue
+        start, stop = span(rows, i)
+        for position in range(start, stop):
+            j, x = entry(rows, position, start)
+            line, scale = half[j], weight * x
+            for earlier in range(start, position):
+                k, other = entry(rows, earlier, start)
+                line[k] += scale * other
+            line[j] += scale * x / 2
+            line[constant] += scale
+        half[constant, constant] += weight / 2
+
+
+@kernel
+def _fill_panel(rows: Rows, chosen: Integers, scales: Floats, panel: Floats) -> None:
+    for r in range(chosen.size):
+        row_add(rows, chosen[r], scales[r], panel[r])
+        panel[r, panel.shape[1] - 1] = scales[r]
+
+
+class Hessian:
+    """Vectors are laid out as points are. Where no intercept is fitted, its entries are zero in and out."""
+
+    def __init__(self, backend: CpuBackend, z: Floats) -> None:
+        self._backend, self._matrix = backend, backend.matrix.by_rows
+        self._curvatures = frozen(backend.curvatures(z))
+        shares = self._curvatures
+        self._own = frozen(backend.weighted(shares if backend.width == 1 else shares * (1 - shares)))
+        self._n_curved = np.count_nonzero(self._own) if backend.width == 1 else backend.n_rows
+        row_length = self._matrix.n_entries / backend.n_rows
+        entries = self._n_curved * row_length * backend.width
+        self.product_cost = 2 * entries / (1 if self._matrix.is_sparse and backend.width == 1 else _DENSE_SPEEDUP)
+        by_pairs, by_panels = (row_length + 2) ** 2 / 2, backend.n_features * (1 + backend.n_features / 2 / BLAS_SPEEDUP)
+        self._uses_panels = by_panels < by_pairs
+        self._row_cost = min(by_pairs, by_panels) * backend.width * (backend.width + 1) / 2
+
+    def product(self, v: Floats) -> Floats:
+        backend, rows, v = self._backend, self._matrix.lines, frozen(v)
+
+        def add(start: int, stop: int, out: Floats) -> None:
+            if backend.width == 1:
+                _product(rows, start, stop, self._own, v, out)
+            else:
+                shares, weights = self._curvatures, backend.samples.weights
+                _coupled_product(rows, start, stop, shares, weights, v, out, np.empty(backend.width))
+
+        out = self._matrix.accumulate(add, backend.zeros(), backend.threads, 2 * backend.width)
+        if not backend.fit_intercept:
+            out[backend.n_coefficients :] = 0
+        return out
+
+    def diagonal(self) -> Floats:
+        return self._backend.column_sums(self._own, Squares())
+
+    def intercept_row(self) -> Floats:
+        """Each coefficient's entry against the intercept of its own score."""
+        return self._backend.column_sums(self._own)
+
+    def gram_rows(self, budget: float) -> int:
+        """How many rows `gram` should take to cost about this much, but no fewer than it needs."""
+        if not self._uses_panels or self._backend.width > 1:
+            return self._n_curved
+        wanted = max(int(budget / self._row_cost), _ROWS_A_COLUMN * self._backend.n_features, 10_000)
+        return wanted if 2 * wanted < self._n_curved else self._n_curved
+
+    def gram_cost(self, n_rows: int) -> float:
+        return n_rows * self._row_cost + self.product_cost * (n_rows < self._n_curved)
+
+    def gram(self, n_rows: int, rng: np.random.Generator) -> Floats:
+        """The whole matrix, intercepts included, or an estimate of it from about so many rows."""
+        backend, width = self._backend, self._backend.width
+        if n_rows < self._n_curved:
+            chances = np.minimum(self._own * (n_rows / self._own.sum()), 1)
+            gram = self._weighted_gram(np.where(rng.random(chances.size) < chances, self._own / chances, 0.0))
+            # The sample may have missed a rare column altogether.
+            np.fill_diagonal(gram, np.maximum(gram.diagonal(), self.diagonal()))
+            return gram
+        if width == 1:
+            return self._weighted_gram(self._own)
+        gram = np.empty((backend.n_features + 1, width) * 2)
+        shares = self._curvatures.reshape(-1, width)
+        for k, other in itertools.combinations_with_replacement(range(width), 2):
+            weights = self._own[k::width].copy() if k == other else backend.weighted(shares[:, k] * shares[:, other])
+            gram[:, k, :, other] = gram[:, other, :, k] = self._weighted_gram(weights) * (1 if k == other else -1)
+        return gram.reshape(len(gram) * width, -1)
+
+    def _weighted_gram(self, weights: Floats) -> Floats:
+        size, rows = self._backend.n_features + 1, self._matrix.lines
+        if not self._uses_panels:
+            half, weights = np.zeros((size, size)), frozen(weights)
+            pairs_an_entry = math.ceil(self._matrix.n_entries / self._backend.n_rows / 2) + 1
+            self._matrix.accumulate(
+                lambda start, stop, to: _add_pairs(rows, start, stop, weights, to),
+                half, self._backend.threads, pairs_an_entry,
+            )  # fmt: skip
+            return half + half.T
+        gram, chosen, height = np.zeros((size, size)), np.flatnonzero(weights), max(_PANEL_ENTRIES // size, 1024)
+        for start in range(0, chosen.size, height):
+            some = chosen[start : start + height]
+            panel = np.zeros((some.size, size))
+            _fill_panel(rows, some, np.sqrt(weights[some]), panel)
+            gram += panel.T @ panel
+        return gram

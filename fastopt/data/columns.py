@@ -1,0 +1,117 @@
+"""Column access to a matrix, copying out of row storage only the columns that are asked for."""
+
+import threading
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastopt.data.matrix import Matrix
+from fastopt.data.rows import CsrRows, DenseRows, Rows, entry, span
+from fastopt.jit import Floats, Integers, frozen, kernel, prefetch, unsigned
+from fastopt.threads import Threads
+
+_TILE = 32
+
+
+@kernel
+def _count(rows: Rows, first: int, last: int, counts: Integers) -> None:
+    for i in range(first, last):
+        start, stop = span(rows, i)
+        for position in range(start, stop):
+            counts[entry(rows, position, start)[0]] += 1
+
+
+@kernel
+def _copy_sparse(
+    rows: Rows, first: int, last: int, wanted: NDArray[np.bool_], cursors: Integers, found: Integers, values: Floats,
+    indices: Integers,
+) -> None:  # fmt: skip
+    for i in range(first, last):
+        start, stop = span(rows, i)
+        n_found = 0
+        for position in range(start, stop):  # with no branch to mispredict
+            found[unsigned(n_found)] = position
+            n_found += wanted[entry(rows, position, start)[0]]
+        for k in range(n_found):
+            j, x = entry(rows, found[k], start)
+            to = cursors[j]
+            cursors[j] = to + 1
+            values[unsigned(to)], indices[unsigned(to)] = x, i
+            prefetch(values, to + 8)
+            prefetch(indices, to + 16)
+
+
+@kernel
+def _copy_dense(rows: Rows, first: int, last: int, columns: Integers, lines: Floats) -> None:
+    for tile in range(first, last, _TILE):
+        for c in range(columns.size):
+            for i in range(tile, min(tile + _TILE, last)):
+                start = span(rows, i)[0]
+                lines[c, i] = entry(rows, start + unsigned(columns[c]), start)[1]
+
+
+class Columns:
+    """The columns fetched so far, as the lines of a row layout. It never holds more than one copy of the matrix."""
+
+    def __init__(self, matrix: Matrix, threads: Threads) -> None:
+        self._matrix, self._threads, self._lock = matrix, threads, threading.Lock()
+        self._counts: Integers | None = None
+        self._reserve(0)
+
+    def lacks(self, columns: Integers) -> NDArray[np.bool_]:
+        return self._slots[columns] < 0 if not self._matrix.by_columns else np.zeros(columns.size, bool)
+
+    def lengths(self, columns: Integers) -> Integers:
+        matrix = self._matrix
+        if not matrix.is_sparse:
+            return np.full(columns.size, matrix.shape[0])
+        if matrix.by_columns:
+            return matrix.source.indptr[columns + 1] - matrix.source.indptr[columns]
+        if self._counts is None:
+            self._lanes = matrix.deal(self._threads, private=matrix.shape[1])
+            counts = np.zeros((len(self._lanes), matrix.shape[1]), self._indices.dtype)
+            self._threads.run(lambda lane, piece: _count(matrix.lines, *piece, counts[lane]), self._lanes)
+            self._counts = counts
+        return self._counts[:, columns].sum(axis=0, dtype=np.int64)
+
+    def fetch(self, columns: Integers) -> tuple[Rows, Integers]:
+        """A layout that holds these columns, and the line of each."""
+        if self._matrix.by_columns:
+            return self._matrix.lines, columns
+        with self._lock:
+            if (new := np.unique(columns[self.lacks(columns)])).size:
+                if (needed := self._pointers[-1] + self.lengths(new).sum()) > self._values.size:
+                    # Starting again is cheap, and needs no moment with both the old space and the new.
+                    self._reserve(8 * int(needed))
+                    new = np.unique(columns)
+                self._copy(new)
+            values = frozen(self._values)
+            if not self._matrix.is_sparse:
+                return DenseRows(values, self._matrix.shape[0]), self._slots[columns]
+            return CsrRows(values, frozen(self._indices), frozen(self._pointers.view(np.uint64))), self._slots[columns]
+
+    def _reserve(self, n_entries: int) -> None:
+        matrix, n_entries = self._matrix, min(n_entries, self._matrix.n_entries)
+        self._values = self._indices = np.empty(0)
+        self._values = np.empty(n_entries, np.float64 if matrix.affine else matrix.source.dtype)
+        self._indices = np.empty(n_entries * matrix.is_sparse, np.uint32 if matrix.shape[0] < 2**32 else np.uint64)
+        self._slots, self._pointers = np.full(matrix.shape[1], -1), np.zeros(1, np.int64)
+
+    def _copy(self, new: Integers) -> None:
+        matrix, ends = self._matrix, self._pointers[-1] + np.cumsum(self.lengths(new))
+        if self._counts is None:
+            lines = self._values[self._pointers[-1] : ends[-1]].reshape(new.size, -1)
+            matrix.each(lambda start, stop: _copy_dense(matrix.lines, start, stop, new, lines), self._threads)
+        else:
+            wanted = np.zeros(matrix.shape[1], bool)
+            wanted[new] = True
+            cursors = np.empty(self._counts.shape, np.int64)
+            cursors[:, new] = ends - np.cumsum(self._counts[::-1, new], axis=0, dtype=np.int64)[::-1]
+
+            def copy(lane: int, piece: tuple[int, int]) -> None:
+                found = np.empty(new.size + 1, np.uint64)
+                _copy_sparse(matrix.lines, *piece, wanted, cursors[lane], found, self._values, self._indices)
+
+            self._threads.run(copy, self._lanes)
+        self._slots[new] = np.arange(new.size) + self._pointers.size - 1
+        self._pointers = np.concatenate([self._pointers, ends])

@@ -1,0 +1,124 @@
+"""Working-set proximal Newton with coordinate descent, for a smooth loss plus any penalty.
+
+An epoch takes one pass for the whole gradient, which both certifies the point and picks the working set: the
+coefficients that are free to move, and those most pressed to. It then takes Newton steps on those columns alone.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastopt.certificate import Certificate, Iterate, penalty_of
+from fastopt.elementary import EPSILON
+from fastopt.jit import Floats, Integers, frozen, kernel
+from fastopt.losses.protocol import Loss, has_constant_curvature, is_smooth
+from fastopt.penalties.protocol import Regulariser, feasible, pressures, restricted, ridge
+from fastopt.solvers.base import CALL_COST, Context, Run, Solver, StallWatch
+from fastopt.solvers.coordinate_descent import CoordinateDescent
+from fastopt.solvers.coordinate_model import QuadraticModel, WorkingSet
+from fastopt.solvers.damping import Damping
+from fastopt.solvers.multipliers import MultipliersRun
+from fastopt.vectors import dot
+
+P = dict(least=100, grow=1, share=.1, cut=.2, passes=2, debug=0, spare=.5)
+_MAX_SWEEPS = 2000
+
+
+@kernel
+def _pressures(penalty: Regulariser, w: Floats, gradient: Floats, out: Floats) -> None:
+    pressures(penalty, w, gradient, out)
+
+
+@dataclass(frozen=True)
+class CD(Solver):
+    """For any loss and penalty; the fastest where the answer is sparse. Its zeros are exact."""
+
+    name = "cd"
+
+    def objection(self, loss: Loss, penalty: Regulariser) -> str | None:
+        return None
+
+    def start(self, context: Context, iterate: Iterate) -> Run:
+        if not is_smooth(context.backend.loss):
+            return MultipliersRun(self, context, iterate)
+        return _CdRun(self.name, context, iterate)
+
+
+class _CdRun(Run):
+    def __init__(self, name: str, context: Context, iterate: Iterate) -> None:
+        super().__init__(name, context)
+        self._latest = context.certify(iterate if iterate.gradient is not None else iterate._replace(dual=None))
+        self._x, self._z = self._latest.at.x, self._latest.at.scores
+        self._damping, self._watch = Damping(self.backend, self._z), StallWatch()
+        self._pass_cost = self.backend.matrix.n_entries * self.backend.width + 10 * self._x.size + 8 * CALL_COST
+        self._strongly_convex = bool(np.all(ridge(self.penalty) > 0))
+        self.passes = 1.0
+
+    def certificate(self) -> Certificate:
+        return self._latest
+
+    def _choose(self) -> tuple[Integers, bool]:
+        """The working coefficients, and whether they include all that are pressed to move."""
+        backend, size = self.backend, self.backend.n_coefficients
+        pressure = np.empty(size)
+        _pressures(self.penalty, frozen(self._x[:size]), frozen(self._latest.at.gradient[:size]), pressure)
+        pressed = np.flatnonzero(pressure > 0)
+        n_free = np.count_nonzero(pressure[pressed] == math.inf)
+        room = n_free + max(P['least'], int(P['grow'] * n_free), min(int(P['share'] * pressed.size), backend.n_rows // 10))
+        if P['debug']: print('  pressed', pressed.size, 'free', n_free, 'room', room)
+        if pressed.size <= room:
+            return pressed, True
+        return np.sort(pressed[np.argpartition(pressure[pressed], -room)[-room:]]), False
+
+    def step(self) -> float:
+        backend = self.backend
+        chosen, complete = self._choose()
+        penalty, chosen = restricted(self.penalty, chosen)
+        features, scores = np.divmod(chosen, backend.width)
+        working = WorkingSet(*backend.columns().fetch(features), scores)
+        lengths = backend.columns().lengths(features)
+        self._x = self._x.copy()
+
+        # Steps shrink as the gap does, or as its root if the penalty is strongly convex.
+        needed = min(self.context.tol / 3 / self._latest.error, 0.1) if self._latest.error > 0 else 0.1
+        needed = max(math.sqrt(needed) if self._strongly_convex else needed, 1e-8)
+        # Another pass is worth its cost once this working set has had as much, or at once if it lacks some columns.
+        budget, spent, goal = P['passes'] * self._pass_cost * complete, 0.0, None
+        model_cost = 2 * lengths.sum() + 30 * self._z.size + 4 * CALL_COST
+        exact = has_constant_curvature(backend.loss)
+        while True:
+            model = QuadraticModel(backend, working, lengths, self._x[chosen], self._z, self._damping.curvature)
+            descent = CoordinateDescent(self.context, model, penalty)
+            opening = size = descent.sweep()
+            goal = needed * opening if goal is None else goal
+            for sweeps in range(_MAX_SWEEPS):
+                paid = descent.spent >= (budget if exact else model_cost)
+                if not size > goal or (paid and size <= P['cut'] * opening) or self.context.out_of_time():
+                    break
+                size = descent.sweep()
+            spent += model_cost + descent.spent
+            length = self._search(model, penalty, chosen)
+            if P['debug']: print(f"    sweeps {sweeps+1} size {size:.1e} len {length} nnz {lengths.sum()}")
+            self._damping.learn(length)
+            if exact or spent >= budget or not P['cut'] * opening > goal:
+                break
+        self._latest = self.context.certify(Iterate(self._x, self._z))
+        self.passes += 1 + spent / (2 * max(backend.matrix.n_entries, self._pass_cost))
+        self.stalled = self._watch.sees_no_progress(self._latest.objective, self._latest.error)
+        if P['debug']: print(f"err {self._latest.error:.1e} F {self._latest.objective:.10g} t {__import__('time').perf_counter()%100:.3f}")
+        return self._latest.error
+
+    def _search(self, model: QuadraticModel, penalty: Regulariser, chosen: Integers) -> float:
+        """Take as much of the model's step as lowers the objective."""
+        backend, start, end = self.backend, model.state.start, model.state.w
+        intercepts, change = model.outcome()
+        before = backend.value(self._z) + penalty_of(penalty, start)
+        promised = min(model.value() + penalty_of(penalty, end) - penalty_of(penalty, start), 0.0)
+        for length in [1.0, 0.5, *(0.25**k for k in range(1, 25))]:
+            z, w = self._z + length * change, end if length == 1 else feasible(penalty, start + length * (end - start))
+            if backend.value(z) + penalty_of(penalty, w) <= before * (1 + 64 * EPSILON) + length * promised / 10:
+                self._z, self._x[chosen] = z, w
+                self._x[backend.n_coefficients :] += length * intercepts
+                return length
+        return 0.0

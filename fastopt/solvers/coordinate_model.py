@@ -1,0 +1,232 @@
+"""The quadratic model of the loss on a working set, and coordinate descent on it.
+
+The intercept is eliminated: the model is that of columns centred under the curvature, though none is densified.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastopt.backends.cpu import CpuBackend
+from fastopt.data.rows import Rows, entry, span
+from fastopt.elementary import CANCELLED, TINY
+from fastopt.jit import Floats, Integers, frozen, inline, kernel, unsigned
+from fastopt.penalties.protocol import Regulariser, group_minimiser, minimiser
+from fastopt.vectors import dot
+
+# The columns of a row's line, for each score: its change so far, and its weighted curvature.
+CHANGE, CURVATURE = range(2)
+# With several scores a row's Hessian is weight·(diag(p) − p pᵀ). Its coupling line holds p·change and 1/weight.
+MEAN_CHANGE, INVERSE_WEIGHT = range(2)
+
+
+class WorkingSet(NamedTuple):
+    """For each working coefficient, its line among the columns and the score that it feeds."""
+
+    columns: Rows
+    lines: Integers
+    scores: Integers
+
+
+class Model(NamedTuple):
+    start: Floats  # the working coefficients at which the model was made
+    w: Floats
+    gradient: Floats  # at the start
+    diagonal: Floats
+    damping: Floats
+    sums: Floats  # each coefficient's Hessian entries against the intercepts
+    means: Floats  # the same, times the inverse of the intercepts' own Hessian
+    intercept_slopes: Floats  # how the moves so far have changed the intercepts' gradient
+    rows: Floats
+    coupling: Floats
+
+
+@kernel
+def _measure(
+    working: WorkingSet, first: int, last: int, slopes: Floats, curvatures: Floats, shares: Floats, model: Model
+) -> None:
+    """Fill in the gradient, diagonal and sums, and leave each column's sum of squares in `damping`."""
+    width = model.sums.shape[1]
+    for c in range(first, last):
+        start, stop = span(working.columns, working.lines[c])
+        k = working.scores[c]
+        gradient = total = diagonal = squares = 0.0
+        for position in range(start, stop):
+            i, x = entry(working.columns, position, start)
+            at = i if width == 1 else unsigned(i * unsigned(width) + unsigned(k))
+            gradient += x * slopes[at]
+            total += x * curvatures[at]
+            diagonal += x * x * curvatures[at]
+            squares += x * x
+        for position in range(start, stop if width > 1 else start):
+            i, x = entry(working.columns, position, start)
+            row = i * unsigned(width)
+            scale = x * curvatures[row + unsigned(k)]
+            diagonal -= scale * x * shares[row + unsigned(k)]
+            for other in range(width):
+                model.sums[c, other] -= scale * shares[row + unsigned(other)]
+        model.gradient[c], model.diagonal[c], model.damping[c] = gradient, diagonal, squares
+        model.sums[c, k] += total
+
+
+@inline
+def _response(working: WorkingSet, model: Model, c: int) -> float:
+    """How the moves so far have changed the slope in coefficient c."""
+    start, stop = span(working.columns, working.lines[c])
+    rows, total = model.rows[working.scores[c]], 0.0
+    for position in range(start, stop):
+        i, x = entry(working.columns, position, start)
+        change = rows[i + i + unsigned(CHANGE)] - (model.coupling[i, MEAN_CHANGE] if model.coupling.size else 0.0)
+        total += x * rows[i + i + unsigned(CURVATURE)] * change
+    for k in range(model.means.shape[1]):
+        total -= model.means[c, k] * model.intercept_slopes[k]
+    return total + model.damping[c] * (model.w[c] - model.start[c])
+
+
+@inline
+def _move(working: WorkingSet, model: Model, c: int, new: float) -> None:
+    step = new - model.w[c]
+    if step == 0:
+        return
+    model.w[c] = new
+    start, stop = span(working.columns, working.lines[c])
+    rows = model.rows[working.scores[c]]
+    for position in range(start, stop):
+        i, x = entry(working.columns, position, start)
+        rows[i + i + unsigned(CHANGE)] += step * x
+        if model.coupling.size:
+            share = rows[i + i + unsigned(CURVATURE)] * model.coupling[i, INVERSE_WEIGHT]
+            model.coupling[i, MEAN_CHANGE] += step * x * share
+    for k in range(model.sums.shape[1]):
+        model.intercept_slopes[k] += step * model.sums[c, k]
+
+
+@kernel
+def sweep(working: WorkingSet, model: Model, penalty: Regulariser, order: Integers) -> float:
+    """Minimise exactly in each of these coefficients in turn, and return Σ curvature·step²."""
+    progress = 0.0
+    for c in order:
+        old, curvature = model.w[c], model.diagonal[c]
+        new = minimiser(penalty, c, curvature * old - model.gradient[c] - _response(working, model, c), curvature)
+        _move(working, model, c, new)
+        progress += curvature * (new - old) ** 2
+    return progress
+
+
+@kernel
+def sweep_groups(
+    working: WorkingSet, model: Model, penalty: Regulariser, order: Integers, stretches: Floats, scratch: Floats
+) -> float:
+    """A proximal step in each group, in the metric of the diagonal, stretched until it covers the step's curvature."""
+    old, slopes, stiffness, pulls, new = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4]
+    progress = 0.0
+    for g in order:
+        first, last = penalty.starts[g], penalty.starts[g + 1]
+        for c in range(first, last):
+            old[c], slopes[c] = model.w[c], _response(working, model, c)
+        for _ in range(30):
+            for c in range(first, last):
+                stiffness[c] = stretches[g] * model.diagonal[c]
+                pulls[c] = stiffness[c] * old[c] - model.gradient[c] - slopes[c]
+            group_minimiser(penalty, g, pulls, stiffness, new)
+            assumed = actual = 0.0
+            for c in range(first, last):
+                _move(working, model, c, new[c])
+                assumed += stiffness[c] * (new[c] - old[c]) ** 2
+            # The diagonal times the group's size always covers the curvature.
+            for c in range(first, last if assumed > 0 and stretches[g] < last - first else first):
+                actual += (new[c] - old[c]) * (_response(working, model, c) - slopes[c])
+            if not actual > 1.5 * assumed:
+                progress += assumed
+                break
+            stretches[g] = min(stretches[g] * actual / assumed, last - first)
+    return progress
+
+
+@kernel
+def move_to(working: WorkingSet, model: Model, w: Floats, order: Integers) -> None:
+    for c in order:
+        _move(working, model, c, w[c])
+
+
+@kernel
+def responses(working: WorkingSet, model: Model, order: Integers, out: Floats) -> None:
+    for k in range(order.size):
+        out[k] = _response(working, model, order[k])
+
+
+@kernel
+def _probe(working: WorkingSet, model: Model, order: Integers, out: Floats) -> None:
+    """The responses to a unit move of the last of these coefficients, in a model that is left at zero."""
+    _move(working, model, order[-1], 1.0)
+    for k in range(order.size):
+        out[k] = _response(working, model, order[k])
+    _move(working, model, order[-1], 0.0)
+
+
+@kernel
+def _row_curvature(rows: Floats, coupling: Floats) -> float:
+    total = 0.0
+    for k in range(rows.shape[0]):
+        for i in range(rows.shape[1] // 2):
+            change = rows[k, 2 * i + CHANGE]
+            total += rows[k, 2 * i + CURVATURE] * change * (change - (coupling[i, MEAN_CHANGE] if coupling.size else 0.0))
+    return total
+
+
+class QuadraticModel:
+    def __init__(self, backend: CpuBackend, working: WorkingSet, lengths: Integers, w: Floats, z: Floats, damping: float) -> None:
+        self.working, self.lengths, self._backend = working, lengths, backend
+        n_rows, width, size = backend.n_rows, backend.width, w.size
+        slopes, shares = backend.weighted(backend.derivatives(z)), backend.curvatures(z)
+        curvatures = backend.weighted(shares)
+        rows, coupling = np.zeros((width, n_rows, 2)), np.zeros((n_rows if width > 1 else 0, 2))
+        rows[:, :, CURVATURE] = curvatures.reshape(n_rows, width).T
+        self.state = model = Model(
+            w, w.copy(), *np.empty((3, size)), *np.zeros((2, size, width)), np.zeros(width), rows.reshape(width, -1), coupling
+        )
+        measured = frozen(slopes), frozen(curvatures), frozen(shares), model
+        ends = np.cumsum(lengths) * (2 * width)
+        lanes = backend.threads.deal(size, lambda c: int(ends[c - 1]) if c else 0)
+        backend.threads.run(lambda _, piece: _measure(working, *piece, *measured), lanes)
+
+        self._inverse, self._intercept_gradient = np.zeros((width, width)), slopes.reshape(n_rows, width).sum(axis=0)
+        if width > 1:
+            np.divide(1, backend.samples.weights, out=coupling[:, INVERSE_WEIGHT], where=backend.samples.weights > 0)
+        if backend.fit_intercept and width == 1:
+            self._inverse += 1 / (curvatures.sum() + damping)
+        elif backend.fit_intercept:
+            flows = np.einsum("ik,il->kl", curvatures.reshape(n_rows, width), shares.reshape(n_rows, width))
+            # Adding a constant to every score changes nothing; the last term pins that direction.
+            own = np.diag(flows.sum(axis=0) + damping) - flows
+            self._inverse = np.linalg.inv(own + own.trace() / width**2)
+        np.einsum("ck,kl->cl", model.sums, self._inverse, out=model.means)
+        model.gradient[:] -= np.einsum("ck,k->c", model.means, self._intercept_gradient)
+        model.damping[:] = model.damping * (damping / n_rows) + TINY
+        centred = model.diagonal - np.einsum("ck,ck->c", model.means, model.sums)
+        model.diagonal[:] = np.maximum(centred, CANCELLED * np.abs(model.diagonal)) + model.damping
+
+    def value(self) -> float:
+        """The model's change in the loss, but for a constant."""
+        model, step = self.state, self.state.w - self.state.start
+        centring = model.intercept_slopes @ self._inverse @ model.intercept_slopes
+        return dot(step, model.gradient + model.damping * step / 2) + (_row_curvature(model.rows, model.coupling) - centring) / 2
+
+    def outcome(self) -> tuple[Floats, Floats]:
+        """The change in the intercepts, and in the scores."""
+        model = self.state
+        intercepts = -self._inverse @ (self._intercept_gradient + model.intercept_slopes)
+        return intercepts, np.add(model.rows[:, CHANGE::2].T, intercepts, order="C").ravel()
+
+    def hessian(self, chosen: Integers) -> Floats:
+        """The model's Hessian in these coefficients: the response to a unit move of each."""
+        model = self.state
+        probe = model._replace(
+            start=np.zeros_like(model.w), w=np.zeros_like(model.w), intercept_slopes=np.zeros_like(model.intercept_slopes),
+            rows=model.rows.copy(), coupling=model.coupling.copy(),
+        )  # fmt: skip
+        probe.rows[:, CHANGE::2] = probe.coupling[:, MEAN_CHANGE] = 0
+        half = np.zeros((chosen.size, chosen.size))
+        for k in range(chosen.size):
+            _probe(self.working, probe, chosen[: k + 1], half[k])
+        return half + np.tril(half, -1).T

@@ -1,0 +1,31 @@
+"""Levenberg-Marquardt damping, for the second-order solvers."""
+
+from fastopt.backends.cpu import CpuBackend
+from fastopt.jit import Floats
+
+_LEAST = 1e-13
+
+
+class Damping:
+    """Curvature to add to every row, as if the columns were uncorrelated.
+
+    It is next to nothing until a model overshoots, as one does where the loss is flat on most rows.
+    """
+
+    def __init__(self, backend: CpuBackend, z: Floats) -> None:
+        self._unit, self._share = backend.typical_curvature(z), _LEAST
+
+    @property
+    def curvature(self) -> float:
+        return self._unit * self._share
+
+    @property
+    def is_active(self) -> bool:
+        return self._share > _LEAST
+
+    def learn(self, length: float) -> None:
+        """Take note of the share of a model's step that the line search accepted."""
+        if length < 0.1:
+            self._share = min(max(self._share * 10, 1e-3), 1e6)
+        elif length >= 0.5:
+            self._share = max(self._share / 10, _LEAST) if self._share > 1e-9 else _LEAST

@@ -1,0 +1,48 @@
+"""The method of multipliers, which lets a solver for smooth losses reach the exact optimum of a kinked one.
+
+Each round minimises the loss's envelope at scores shifted by softness × the last round's dual values. The envelope's
+derivatives there are the next dual values. They converge at any softness, and faster at a smaller one.
+"""
+
+import dataclasses
+
+import numpy as np
+
+from fastopt.certificate import Certificate, Iterate
+from fastopt.losses.envelope import Envelope
+from fastopt.solvers.base import Context, Run, Solver, StallWatch
+
+P = dict(div=3, least=1e-6, steps=30, acc=.03, debug=0)
+
+
+class MultipliersRun(Run):
+    def __init__(self, smooth_solver: Solver, context: Context, iterate: Iterate) -> None:
+        super().__init__(smooth_solver.name, context)
+        self._solver, self._watch = smooth_solver, StallWatch()
+        z = self.backend.scores(iterate.x)
+        self._latest = context.certify(Iterate(iterate.x, z, iterate.dual))
+        self._dual = np.zeros_like(z) if iterate.dual is None else iterate.dual
+        natural = 1 / self.backend.typical_curvature(z)
+        self._softness, self._least_softness = natural, natural * P['least']
+
+    def step(self) -> float:
+        backend, shift = self.backend, self._softness * self._dual
+        smoothed = backend.with_loss(Envelope(backend.loss, self._softness), shift)
+        tol = max(min(self._latest.error, 0.1) * P['acc'], self.context.tol * P['acc'])
+        run = self._solver.start(dataclasses.replace(self.context, backend=smoothed, tol=tol), Iterate(self._latest.at.x))
+        for steps in range(P['steps']):
+            estimate = run.step()
+            if run.stalled or self.context.out_of_time() or (estimate <= tol and run.certificate().error <= tol):
+                break
+        self.passes += run.passes
+        inner = run.certificate()
+        self._latest = self.context.certify(inner.at._replace(scores=None))
+        if steps < P['steps'] - 1:
+            self._dual = inner.at.dual
+            self._softness = max(self._softness / P['div'], self._least_softness)
+        if P['debug']: print(steps, f"soft {self._softness:.1e} inner {inner.error:.1e} err {self._latest.error:.1e} {run.stalled}")
+        self.stalled = self._watch.sees_no_progress(self._latest.objective, self._latest.error)
+        return self._latest.error
+
+    def certificate(self) -> Certificate:
+        return self._latest

@@ -1,0 +1,153 @@
+"""Newton's method with preconditioned conjugate gradients, for a smooth loss plus Σ ridgeⱼ·wⱼ²/2.
+
+It sees the data only through whole passes: gradients, Hessian products, and the Hessian's diagonal or Gram matrix.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastopt.backends.hessian import Hessian
+from fastopt.certificate import Certificate, Iterate
+from fastopt.elementary import EPSILON
+from fastopt.jit import Floats
+from fastopt.losses.protocol import Loss, has_constant_curvature, is_smooth
+from fastopt.penalties.protocol import Regulariser, is_quadratic, ridge
+from fastopt.solvers.base import CALL_COST, Context, Run, Solver, StallWatch
+from fastopt.solvers.damping import Damping
+from fastopt.solvers.multipliers import MultipliersRun
+from fastopt.solvers.preconditioners import MAX_FACTORED, Cholesky, Diagonal
+from fastopt.vectors import combine, dot
+
+_MAX_CG_STEPS = 500
+P = dict(eta=.1, ls=.1, keep=0, debug=0)
+
+
+@dataclass(frozen=True)
+class Newton(Solver):
+    """For any loss with an L2 penalty or none. Unscaled or collinear columns do not slow it much."""
+
+    name = "newton"
+
+    def objection(self, loss: Loss, penalty: Regulariser) -> str | None:
+        return None if is_quadratic(penalty) else "an L2 penalty or none"
+
+    def start(self, context: Context, iterate: Iterate) -> Run:
+        if not is_smooth(context.backend.loss):
+            return MultipliersRun(self, context, iterate)
+        return _NewtonRun(self.name, context, iterate)
+
+
+class _NewtonRun(Run):
+    def __init__(self, name: str, context: Context, iterate: Iterate) -> None:
+        super().__init__(name, context)
+        backend = self.backend
+        self._ridge = backend.zeros()
+        self._ridge[: backend.n_coefficients] = ridge(self.penalty)
+        self._strongly_convex = bool(np.all(ridge(self.penalty) > 0))
+        z = backend.scores(iterate.x) if iterate.scores is None else iterate.scores
+        self._damping, self._watch = Damping(backend, z), StallWatch()
+        self._preconditioner: Diagonal | Cholesky | None = None
+        self._spent = 0.0  # on conjugate gradients since the last factorisation
+        self._arrive(iterate.x, z, backend.derivatives(z), backend.value(z))
+
+    def _arrive(self, x: Floats, z: Floats, u: Floats, mean_loss: float) -> None:
+        self._at = Iterate(x, z, u, loss_gradient := self.backend.gradient(u))
+        self._z, self._mean_loss, self._gradient = z, mean_loss, self._ridge * x
+        self._objective = mean_loss + dot(self._gradient, x) / 2
+        self._gradient += loss_gradient
+        self.passes += 1
+        self._error = 1.0
+        if self._strongly_convex:  # the duality gap, but for the intercept
+            slopes = self._gradient[: self.backend.n_coefficients]
+            self._error = np.divide(dot(slopes, slopes / ridge(self.penalty)), 2 * self._objective)
+        elif self._preconditioner:
+            self._error = np.sqrt(np.divide(dot(self._gradient, self._preconditioner.solve(self._gradient)), self._objective))
+
+    def step(self) -> float:
+        direction = self._direction()
+        length = self._search(direction)
+        self._damping.learn(length)
+        self.stalled = self._watch.sees_no_progress(self._objective, self._error)
+        if P['debug']: print(f"passes {self.passes} len {length:.2g} err {self._error:.1e} F {self._objective:.9g} {type(self._preconditioner).__name__} damp {self._damping._share:.0e}")
+        return self._error
+
+    def certificate(self) -> Certificate:
+        return self.context.certify(self._at)
+
+    def _forcing(self) -> float:
+        """The factor by which this step should cut the residual: all that is needed, as far as the model is trusted."""
+        share = self.context.tol / 3 / self._error if self._error > 0 else 1.0
+        needed = math.sqrt(share) if self._strongly_convex else share
+        trusted = 1e-6 if has_constant_curvature(self.backend.loss) else min(P['eta'], math.sqrt(self._error) * 10)
+        return min(max(needed, trusted), 0.3)
+
+    def _direction(self) -> Floats:
+        """Conjugate gradients. A factorisation is paid for once they have cost as much as it would."""
+        backend, hessian, added = self.backend, Hessian(self.backend, self._z), self._ridge
+        if self._damping.is_active or not self._strongly_convex:
+            spreads = np.repeat(np.append(backend.spreads(), backend.fit_intercept), backend.width)
+            added = added + self._damping.curvature * spreads**2
+        size, step_cost = added.size, hessian.product_cost + 8 * added.size + CALL_COST
+        factor_cost = hessian.gram_cost(hessian.gram_rows(0)) + Cholesky.cost(size) if size <= MAX_FACTORED else math.inf
+        if self._spent + 3 * step_cost >= factor_cost:
+            gram = hessian.gram(hessian.gram_rows(self._spent), self.context.rng)
+            np.fill_diagonal(gram, gram.diagonal() + added)
+            if not backend.fit_intercept:
+                gram[backend.n_coefficients :] = 0
+            self._preconditioner, self._spent = Cholesky(gram), 0.0
+            self.passes += 1
+        elif not isinstance(self._preconditioner, Cholesky):
+            self._preconditioner = Diagonal(backend, hessian, added)
+            self.passes += 1 + backend.fit_intercept
+
+        direction, residual = backend.zeros(), -self._gradient
+        search = self._preconditioner.solve(residual)
+        if not np.isfinite(norm := dot(residual, search)):
+            return direction
+        target = norm * self._forcing() ** 2
+        for _ in range(int(min(_MAX_CG_STEPS, max(factor_cost / step_cost, 10)))):
+            response = hessian.product(search)
+            response += added * search
+            self.passes += 1
+            self._spent += step_cost
+            if not (curvature := dot(search, response)) > 0:
+                break
+            combine(direction, 1, norm / curvature, search)
+            combine(residual, 1, -norm / curvature, response)
+            preconditioned, previous = self._preconditioner.solve(residual), norm
+            if not (norm := dot(residual, preconditioned)) > target or self.context.out_of_time():
+                break
+            combine(search, norm / previous, 1, preconditioned)
+        return direction
+
+    def _search(self, direction: Floats) -> float:
+        """Move to about where the slope along the direction vanishes, which takes one pass however far that is."""
+        backend, x, first_slope = self.backend, self._at.x, dot(self._gradient, direction)
+        if not first_slope < 0:
+            return 0.0
+        change = backend.product(direction)
+        self.passes += 1
+        weighted_change, pulled = backend.weighted(change), self._ridge * direction
+        linear, quadratic = dot(pulled, x), dot(pulled, direction)
+        length, low, high = 1.0, (0.0, first_slope), (math.inf, math.inf)
+        for _ in range(60):
+            z = self._z + length * change
+            u, mean_loss = backend.derivatives(z), backend.value(z)
+            slope = dot(u, weighted_change) + linear + length * quadratic
+            rise = mean_loss - self._mean_loss + length * (linear + length * quadratic / 2)
+            if abs(slope) <= -P['ls'] * first_slope and rise <= 16 * EPSILON * self._objective:
+                self._arrive(x + length * direction, z, u, mean_loss)
+                return length
+            low, high = ((length, slope), high) if slope < 0 else (low, (length, slope))
+            length = _next_length(first_slope, *low, *high)
+        return 0.0
+
+
+def _next_length(first_slope: float, low: float, low_slope: float, high: float, high_slope: float) -> float:
+    """A secant step, kept well inside what is known so that the bracket always shrinks."""
+    if high == math.inf:
+        return low / max(1 - low_slope / first_slope, 0.25)
+    share = low_slope / (low_slope - high_slope) if low_slope < high_slope < math.inf else 0.0
+    return low + (high - low) * min(max(share, 0.25 if low else 0.05), 0.75 if low else 0.95)
