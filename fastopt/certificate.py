@@ -66,6 +66,11 @@ def penalty_of(penalty: Regulariser, w: Floats) -> float:
     return _penalty_value(penalty, frozen(w))
 
 
+def l1_reach(penalty: Regulariser, slopes: Floats) -> float:
+    """The L1 strength as a share of the least that would hold every coefficient still; 1 if there is no L1 part."""
+    return _dual_scales(penalty, frozen(slopes))[1]
+
+
 def certify(backend: CpuBackend, penalty: Regulariser, iterate: Iterate) -> Certificate:
     """Bound F − F* on all the data, as a sum of Fenchel gaps that are each at least zero."""
     x, z, u, gradient = iterate

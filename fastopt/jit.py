@@ -105,21 +105,24 @@ def aligned_table(n_rows: int, n_columns: int) -> Floats:
     return block[skip : skip + n_rows * n_columns].reshape(n_rows, n_columns)
 
 
-@intrinsic
-def prefetch(typing_context: Any, array: Any, position: Any) -> Any:
-    """Start loading the element at a flat position of a C-ordered array. Harmless out of bounds."""
-
+def _prefetcher(locality: int) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         data = context.make_array(signature.args[0])(context, builder, args[0]).data
         address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
         int32 = cgutils.int32_t
         prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
         function = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
-        for_reading, every_cache_level, data_cache = int32(0), int32(3), int32(1)
-        builder.call(function, [address, for_reading, every_cache_level, data_cache])
+        for_reading, data_cache = int32(0), int32(1)
+        builder.call(function, [address, for_reading, int32(locality), data_cache])
         return context.get_dummy_value()
 
-    return types.void(array, types.intp), generate
+    return intrinsic(lambda typing_context, array, position: (types.void(array, types.intp), generate))
+
+
+# Start loading the element at a flat position of a C-ordered array. Harmless out of bounds.
+prefetch: Callable[[NDArray[Any], int], None] = _prefetcher(3)
+# The same for data that is read once, and should not push the model out of the caches.
+prefetch_once: Callable[[NDArray[Any], int], None] = _prefetcher(0)
 
 
 def _bit_cast(source: Any, target: Any) -> Any:

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from fastopt.backends.cpu import CpuBackend
-from fastopt.data.rows import Rows, Squares, entry, row_add, row_adds, row_dot, row_dots, span
+from fastopt.data.rows import Rows, Squares, entry, read_ahead, row_add, row_adds, row_dot, row_dots, span
 from fastopt.jit import Floats, Integers, frozen, kernel, unsigned
 
 # Costs are in multiply-adds of a sparse pass. BLAS does about this many in the time of one, and a dense pass this many.
@@ -22,6 +22,7 @@ def _product(rows: Rows, start: int, stop: int, curvatures: Floats, v: Floats, o
     last = v.size - 1
     total = 0.0
     for i in range(start, stop):
+        read_ahead(rows, i)
         if curvatures[unsigned(i)] != 0:
             response = curvatures[unsigned(i)] * (row_dot(rows, i, v) + v[last])
             row_add(rows, i, response, out)
@@ -36,6 +37,7 @@ def _coupled_product(
     width = response.size
     last = v.size - width
     for i in range(start, stop):
+        read_ahead(rows, i)
         for k in range(width):
             response[k] = v[unsigned(last + k)]
         row_dots(rows, i, v, width, response, 0)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastopt.data.matrix import Matrix
-from fastopt.data.rows import CsrRows, DenseRows, Rows, entry, span
+from fastopt.data.rows import CsrRows, DenseRows, Rows, entry, read_ahead, span
 from fastopt.jit import Floats, Integers, frozen, kernel, prefetch, unsigned
 from fastopt.threads import Threads
 
@@ -16,6 +16,7 @@ _TILE = 32
 @kernel
 def _count(rows: Rows, first: int, last: int, counts: Integers) -> None:
     for i in range(first, last):
+        read_ahead(rows, i)
         start, stop = span(rows, i)
         for position in range(start, stop):
             counts[entry(rows, position, start)[0]] += 1
@@ -27,6 +28,7 @@ def _copy_sparse(
     indices: Integers,
 ) -> None:  # fmt: skip
     for i in range(first, last):
+        read_ahead(rows, i)
         start, stop = span(rows, i)
         n_found = 0
         for position in range(start, stop):  # with no branch to mispredict

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from fastopt.data.rows import Affine, CsrRows, DenseRows, MappedRows, Mapping, Rows, Squares, row_adds, row_dots
+from fastopt.data.rows import Affine, CsrRows, DenseRows, MappedRows, Mapping, Rows, Squares, read_ahead, row_adds, row_dots
 from fastopt.jit import Floats, frozen, kernel
 from fastopt.threads import Lanes, Threads
 
@@ -19,12 +19,14 @@ _LINE_OVERHEAD = 4
 @kernel
 def _gather(lines: Rows, start: int, stop: int, vector: Floats, width: int, out: Floats) -> None:
     for i in range(start, stop):
+        read_ahead(lines, i)
         row_dots(lines, i, vector, width, out, i * width)
 
 
 @kernel
 def _scatter(lines: Rows, start: int, stop: int, scales: Floats, width: int, out: Floats) -> None:
     for i in range(start, stop):
+        read_ahead(lines, i)
         row_adds(lines, i, scales, i * width, out, width)
 
 

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from fastopt.jit import Floats, Integers, double, inline, method, prefetch, signed, unsigned
+from fastopt.jit import Floats, Integers, double, inline, method, prefetch, prefetch_once, signed, unsigned
 
 # Past this many entries the processor's own prefetcher has picked the row up.
 _PREFETCHED_ENTRIES = 256
-_ROWS_AHEAD = 3
-_POINTERS_AHEAD = 8
+_ROWS_AHEAD = 6
+_POINTERS_AHEAD = 16
+_ENTRIES_AHEAD = 1024
 
 
 class CsrRows(NamedTuple):
@@ -28,13 +29,14 @@ class CsrRows(NamedTuple):
     def entry(self, position: int, start: int) -> tuple[int, float]:
         return unsigned(self.indices[position]), double(self.values[position])
 
-    def prefetch_rows(self, soon: int, later: int) -> None:
-        prefetch(self.pointers, later)
-        start, stop = span(self, soon)
-        for position in range(signed(start), min(signed(stop), signed(start) + _PREFETCHED_ENTRIES) + 15, 16):
-            prefetch(self.indices, position)
-            prefetch(self.values, position)
-            prefetch(self.values, position + 8)
+    def prefetch_span(self, i: int) -> None:
+        prefetch(self.pointers, i)
+
+    def prefetch_entries(self, start: int, stop: int) -> None:
+        for position in range(start, stop, 16):
+            prefetch_once(self.indices, position)
+            prefetch_once(self.values, position)
+            prefetch_once(self.values, position + 8)
 
 
 class DenseRows(NamedTuple):
@@ -49,9 +51,9 @@ class DenseRows(NamedTuple):
     def entry(self, position: int, start: int) -> tuple[int, float]:
         return position - start, double(self.values[position])
 
-    def prefetch_rows(self, soon: int, later: int) -> None:
-        for position in range(0, min(self.n_columns, _PREFETCHED_ENTRIES) + 7, 8):
-            prefetch(self.values, soon * self.n_columns + position)
+    def prefetch_entries(self, start: int, stop: int) -> None:
+        for position in range(start, stop, 8):
+            prefetch_once(self.values, position)
 
 
 class MappedRows(NamedTuple):
@@ -67,8 +69,11 @@ class MappedRows(NamedTuple):
         j, x = entry(self.stored, position, start)
         return j, mapped(self.mapping, j, x)
 
-    def prefetch_rows(self, soon: int, later: int) -> None:
-        prefetch_rows(self.stored, soon, later)
+    def prefetch_span(self, i: int) -> None:
+        prefetch_span(self.stored, i)
+
+    def prefetch_entries(self, start: int, stop: int) -> None:
+        prefetch_entries(self.stored, start, stop)
 
 
 class Affine(NamedTuple):
@@ -121,8 +126,13 @@ def entry(rows: Rows, position: int, start: int) -> tuple[int, float]:
 
 
 @method
-def prefetch_rows(rows: Rows, soon: int, later: int) -> None:
-    """Start loading row `soon`, and what it takes to find row `later`."""
+def prefetch_span(rows: Rows, i: int) -> None:
+    """Start loading what it takes to find row i."""
+
+
+@method
+def prefetch_entries(rows: Rows, start: int, stop: int) -> None:
+    """Start loading the entries between two signed positions."""
     raise NotImplementedError
 
 
@@ -132,7 +142,17 @@ def look_ahead(rows: Rows, samples: Floats, order: Integers, step: int) -> None:
     if step + _POINTERS_AHEAD < order.size:
         later = order[unsigned(step + _POINTERS_AHEAD)]
         prefetch(samples, later * samples.shape[1])
-        prefetch_rows(rows, order[unsigned(step + _ROWS_AHEAD)], later)
+        prefetch_span(rows, later)
+        start, stop = span(rows, order[unsigned(step + _ROWS_AHEAD)])
+        prefetch_entries(rows, signed(start), min(signed(stop), signed(start) + _PREFETCHED_ENTRIES) + 15)
+
+
+@inline
+def read_ahead(rows: Rows, i: int) -> None:
+    """Keep more loads in flight, when rows are visited in turn, than the processor would on its own."""
+    start, stop = span(rows, i)
+    if signed(stop) - signed(start) <= _ENTRIES_AHEAD:
+        prefetch_entries(rows, (signed(start) + _ENTRIES_AHEAD + 15) & -16, signed(stop) + _ENTRIES_AHEAD)
 
 
 @inline

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fastopt.checks import MAX_MAGNITUDE, as_numbers, check_real, require
 from fastopt.data.matrix import Matrix
-from fastopt.data.rows import Rows, entry, span
+from fastopt.data.rows import Rows, entry, read_ahead, span
 from fastopt.jit import Floats, Integers, kernel, unsigned
 from fastopt.threads import Threads
 
@@ -89,6 +89,7 @@ def _inspect(lines: Rows, first: int, last: int, norms: Floats) -> tuple[int, bo
     """Fill in the squared norms. Return the largest index, and whether any line's indices fail to rise."""
     largest, falls = unsigned(0), 0
     for i in range(first, last):
+        read_ahead(lines, i)
         start, stop = span(lines, i)
         norm = 0.0
         for position in range(start, stop):

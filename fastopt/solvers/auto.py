@@ -1,13 +1,26 @@
-"""Choose a solver."""
+"""Choose a solver from cheap facts about the problem, and change it if progress is poor.
 
+The second-order solvers, `newton` and `cd`, cope with anything. Dual ascent is tried first where it is usually faster.
+docs/solvers.md gives the rules in words.
+"""
+
+import math
 from dataclasses import dataclass
 
-from fastopt.certificate import Iterate
-from fastopt.losses.protocol import Loss, width
-from fastopt.penalties.protocol import Regulariser
-from fastopt.solvers.base import Context, Run, Solver
-from fastopt.solvers.saga import SAGA
+import numpy as np
+
+from fastopt.certificate import Certificate, Iterate, l1_reach
+from fastopt.losses.protocol import Loss, is_smooth
+from fastopt.penalties.protocol import Regulariser, is_quadratic, ridge
+from fastopt.solvers.base import CALL_COST, Context, Run, Solver
+from fastopt.solvers.cd import CD
+from fastopt.solvers.newton import Newton
 from fastopt.solvers.sdca import SDCA
+
+# On shorter rows, a stochastic step's fixed cost outweighs its few epochs.
+_LONG_ROW = 20
+# The epochs over which dual ascent's rate is measured.
+_WINDOW = 6
 
 
 @dataclass(frozen=True)
@@ -18,4 +31,66 @@ class Auto(Solver):
         return None
 
     def start(self, context: Context, iterate: Iterate) -> Run:
-        return (SAGA() if width(context.backend.loss) > 1 else SDCA()).start(context, iterate)
+        second_order = Newton() if is_quadratic(context.penalty) else CD()
+        if iterate.scores is None:
+            iterate = iterate._replace(scores=context.backend.scores(iterate.x))
+        if not _suits_dual_ascent(context, iterate):
+            return second_order.start(context, iterate)
+        if not is_quadratic(context.penalty):
+            iterate = context.certify(iterate).at
+            if l1_reach(context.penalty, iterate.gradient[:-1]) > 0.01:  # few columns will matter
+                return second_order.start(context, iterate)
+        return _WatchedRun(context, iterate, second_order)
+
+
+def _suits_dual_ascent(context: Context, iterate: Iterate) -> bool:
+    backend, strength = context.backend, np.min(ridge(context.penalty))
+    n_entries, smooth = backend.matrix.n_entries, is_smooth(backend.loss)
+    if SDCA().objection(backend.loss, context.penalty) or not strength > 0 or n_entries < 2 * CALL_COST:
+        return False
+    row_length = n_entries / backend.n_rows
+    if smooth and row_length < _LONG_ROW:
+        return False
+    if backend.n_features >= backend.n_rows:  # the dual is the smaller problem
+        return True
+    if smooth and row_length < _LONG_ROW * backend.threads.lanes / 2:  # whole passes share out among threads
+        return False
+    # How strongly rows disturb each other, which is about the number of epochs that a digit of accuracy takes.
+    mean_norm = backend.matrix.line_norms.sum() / backend.n_rows
+    coupling = backend.typical_curvature(iterate.scores) * mean_norm / (strength * backend.n_rows)
+    return coupling <= (2.5 if smooth else 10)
+
+
+class _WatchedRun(Run):
+    """Dual ascent, until its rate says that it would take longer than starting a second-order solver from there."""
+
+    def __init__(self, context: Context, iterate: Iterate, fallback: Solver) -> None:
+        self._run = SDCA().start(context, iterate)
+        super().__init__(self._run.name, context)
+        self._start, self._fallback = iterate, fallback
+        self._trail: list[tuple[float, float]] | None = []
+        self._passes_before = 0.0
+
+    def step(self) -> float:
+        if self._trail is not None and self._is_slow(self._trail):
+            reached, start = self._run.certificate(), self.context.certify(self._start)
+            better = reached.at if reached.objective < start.objective else start.at
+            self._passes_before, self._trail = self._run.passes, None
+            self._run = self._fallback.start(self.context, Iterate(better.x, better.scores, reached.at.dual))
+        estimate = self._run.step()
+        self.name, self.stalled, self.passes = self._run.name, self._run.stalled, self._passes_before + self._run.passes
+        if self._trail is not None:
+            self._trail.append((self.passes, min(estimate, self._trail[-1][1] if self._trail else math.inf)))
+        return estimate
+
+    def _is_slow(self, trail: list[tuple[float, float]]) -> bool:
+        """Judged on the latter half of the run, against what the fallback typically takes."""
+        patience = 100 if is_smooth(self.backend.loss) else 1000
+        if len(trail) < 2 * _WINDOW or self.passes < patience / 8:
+            return False
+        (earlier, was), (now, error) = trail[len(trail) // 2], trail[-1]
+        digits_left, digits_gained = np.log10(error / max(self.context.tol, 1e-16)), np.log10(was / error)
+        return not max(digits_left, 1) * (now - earlier) < patience * digits_gained
+
+    def certificate(self) -> Certificate:
+        return self._run.certificate()

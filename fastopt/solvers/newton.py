@@ -21,7 +21,7 @@ from fastopt.solvers.preconditioners import MAX_FACTORED, Cholesky, Diagonal
 from fastopt.vectors import combine, dot
 
 _MAX_CG_STEPS = 500
-P = dict(eta=.1, ls=.1, keep=0, debug=0)
+P = dict(al=1, eta=.1, ls=.1, keep=0, debug=0)
 
 
 @dataclass(frozen=True)
