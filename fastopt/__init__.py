@@ -1,7 +1,10 @@
 """Fast, certified solvers for large sparse empirical risk minimisation."""
 
+from fastopt import datasets
 from fastopt.driver import solve
 from fastopt.losses import EpsilonInsensitive, Huber, Quantile
+from fastopt.many import ManyResults, MultiOutput, OneVsRest, solve_many
+from fastopt.paths import Path, path
 from fastopt.penalties import L1, L2, Box, ElasticNet, GroupLasso
 from fastopt.problem import Problem
 from fastopt.result import ConvergenceWarning, History, Result, Status
@@ -29,5 +32,5 @@ __all__ = [
     "Quantile",
     "Result",
     "Status",
-    "solve",
+    "solve", "solve_many", "ManyResults", "MultiOutput", "OneVsRest", "Path", "path", "datasets",
 ]

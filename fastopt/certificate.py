@@ -66,6 +66,10 @@ def penalty_of(penalty: Regulariser, w: Floats) -> float:
     return _penalty_value(penalty, frozen(w))
 
 
+def gap_of(penalty: Regulariser, w: Floats, slopes: Floats, scale: float = 1.0) -> float:
+    return _penalty_gap(penalty, frozen(w), frozen(slopes), scale)
+
+
 def l1_reach(penalty: Regulariser, slopes: Floats) -> float:
     """The L1 strength as a share of the least that would hold every coefficient still; 1 if there is no L1 part."""
     return _dual_scales(penalty, frozen(slopes))[1]
@@ -85,7 +89,7 @@ def certify(backend: CpuBackend, penalty: Regulariser, iterate: Iterate) -> Cert
     for scale in set(_dual_scales(penalty, slopes)):
         mean_loss, loss_gap, sizes = backend.gap_sums(z, u if scale == 1 else scale * u)
         rounding = 4 * EPSILON * (sizes + penalised)
-        gap = max(loss_gap + _penalty_gap(penalty, w, slopes, scale), 0.0) + rounding
+        gap = max(loss_gap + gap_of(penalty, w, slopes, scale), 0.0) + rounding
         candidates.append((gap if math.isfinite(gap) else math.inf, rounding))
     objective, (gap, rounding) = mean_loss + penalised, min(candidates)
 

@@ -99,6 +99,12 @@ def check_choice(value: Any, name: str, choices: Any) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, but it is {value!r}")
 
 
+def check_type(value: Any, name: str, *kinds: type) -> None:
+    if not isinstance(value, kinds):
+        wanted = " or ".join(f"fastopt.{kind.__name__}" for kind in kinds)
+        raise TypeError(f"{name} must be a {wanted}, not {type(value).__name__}")
+
+
 def check_real(dtype: np.dtype[Any], name: str) -> None:
     if dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, but its dtype is {dtype}")

@@ -2,23 +2,27 @@
 
 import contextlib
 import math
+import threading
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastopt.backends.cpu import CpuBackend
 from fastopt.certificate import Certificate, Iterate
-from fastopt.checks import checked_count, checked_flag, checked_number
+from fastopt.checks import check_type
+from fastopt.jit import frozen
+from fastopt.options import Options
 from fastopt.problem import Problem
 from fastopt.progress import Progress
 from fastopt.result import ConvergenceWarning, History, Result, Status
 from fastopt.separation import Separation
 from fastopt.solvers import resolve_solver
 from fastopt.solvers.base import Context, Run, Solver
-from fastopt.threads import MAX_THREADS, Threads, busy
+from fastopt.threads import Threads, busy
 
 # However far off a solver believes itself, it is certified after this many epochs, and then at each doubling.
 _FIRST_FORCED_CHECK = 32
@@ -28,9 +32,9 @@ def solve(
     problem: Problem,
     solver: str | Solver = "auto",
     *,
-    tol: float = 1e-6,
-    seed: int | None = 0,
-    max_epochs: int = 10_000,
+    tol: float = Options.tol,
+    seed: int | None = Options.seed,
+    max_epochs: int = Options.max_epochs,
     max_seconds: float | None = None,
     warm_start: Result | tuple[ArrayLike, ArrayLike] | None = None,
     callback: Callable[[Result], Any] | None = None,
@@ -54,98 +58,94 @@ def solve(
         n_threads: By default, as many as there are cores that the process may use.
         progress: Whether to show a bar. By default, only on runs of over a second in a terminal or notebook.
     """
-    if not isinstance(problem, Problem):
-        raise TypeError(f"problem must be a fastopt.Problem, not {type(problem).__name__}")
-    if callback is not None and not callable(callback):
-        raise TypeError(f"callback must be a function, not {callback!r}")
-    settings = resolve_solver(solver, problem)
-    max_epochs = checked_count(max_epochs, "max_epochs")
-    check_every = (1 if callback else None) if check_every is None else checked_count(check_every, "check_every", 1)
-    threads = Threads.of(None if n_threads is None else checked_count(n_threads, "n_threads", 1, MAX_THREADS))
-    began = time.perf_counter()
-    context = Context(
-        problem.backend(threads),
-        problem.regulariser,
-        checked_number(tol, "tol"),
-        np.random.default_rng(None if seed is None else checked_count(seed, "seed")),
-        math.inf if max_seconds is None else began + checked_number(max_seconds, "max_seconds"),
-    )
-    bar = Progress(None if progress is None else checked_flag(progress, "progress"), context.tol)
-    # Overflow is found from the objective, and reported as a status.
-    with busy(), contextlib.closing(bar), np.errstate(all="ignore"):
-        run = settings.start(context, _starting_point(problem, context, warm_start))
-        monitor = _Monitor(problem, context, run, began, callback)
-        status = monitor.drive(max_epochs, check_every, bar)
-    result = monitor.result(status)
-    if not result.converged and status is not Status.CALLBACK:
-        cause = f" ({monitor.cause})" if monitor.cause else ""
-        reached = f"a relative error of {monitor.latest.error:.1e} (tol={tol:g})"
-        warnings.warn(f"{result.solver} stopped at {reached}: {status.message}{cause}", ConvergenceWarning, stacklevel=2)
+    check_type(problem, "problem", Problem)
+    options = Options(tol, seed, max_epochs, max_seconds, callback, check_every, n_threads, progress)
+    driver = Driver(problem, problem.backend(Threads.of(options.n_threads)), options)
+    result = driver.solve(solver, None if warm_start is None else _warm_iterate(problem, driver.backend, warm_start))
+    warn_of([driver.complaint], "solves")
     return result
 
 
-def _starting_point(problem: Problem, context: Context, warm_start: Any) -> Iterate:
-    if warm_start is None:
-        return Iterate(problem.null_point(context.backend))
-    if isinstance(warm_start, Result):
-        x = problem.point_at(warm_start.coef, warm_start.intercept, "warm_start")
-        iterate = Iterate(x, context.backend.scores(x))
-        dual = warm_start.dual
-        # Another problem's dual may lie outside this one's domain.
-        if dual is not None and dual.size == problem.n_rows == iterate.scores.size:  # type: ignore[union-attr]
-            if math.isfinite(context.backend.gap_sums(iterate.scores, dual)[1]):  # type: ignore[arg-type]
-                iterate = iterate._replace(dual=dual)
-        return iterate
-    if not isinstance(warm_start, tuple) or len(warm_start) != 2:
-        raise TypeError("warm_start must be a Result or a tuple (coef, intercept)")
-    return Iterate(problem.point_at(*warm_start, "warm_start"))
+def warn_of(complaints: Sequence[str | None], what: str) -> None:
+    """One warning, at the user's line, for all the solves that stopped short."""
+    if short := [k for k, complaint in enumerate(complaints) if complaint]:
+        count = f"{len(short)} of {len(complaints)} {what} did not converge. At index {short[0]}, "
+        warnings.warn(f"{count * (len(complaints) > 1)}{complaints[short[0]]}", ConvergenceWarning, stacklevel=3)
 
 
-class _Monitor:
-    """Steps a run, and decides when to certify it and when to stop."""
+def _warm_iterate(problem: Problem, backend: CpuBackend, warm_start: Any) -> Iterate:
+    if not isinstance(warm_start, Result):
+        if not isinstance(warm_start, tuple) or len(warm_start) != 2:
+            raise TypeError("warm_start must be a Result or a tuple (coef, intercept)")
+        return Iterate(problem.point_at(warm_start[0], warm_start[1], "warm_start"))
+    x = problem.point_at(warm_start.coef, warm_start.intercept, "warm_start")
+    z, dual = backend.scores(x), warm_start.dual
+    # Another problem's dual may lie outside this one's domain.
+    usable = dual is not None and dual.size == z.size == problem.n_rows and math.isfinite(backend.gap_sums(z, dual)[1])
+    return Iterate(x, z, dual if usable else None)
+
+
+class Driver:
+    """One solve. It steps a run, and decides when to certify it and when to stop."""
 
     def __init__(
-        self, problem: Problem, context: Context, run: Run, began: float, callback: Callable[[Result], Any] | None
+        self, problem: Problem, backend: CpuBackend, options: Options, cancelled: threading.Event | None = None
     ) -> None:
-        self._problem, self._context, self._run, self._began, self._callback = problem, context, run, began, callback
-        self._separation = Separation(context.backend, context.penalty)
+        self.problem, self.backend, self._options, self._began = problem, backend, options, time.perf_counter()
+        deadline = math.inf if options.max_seconds is None else self._began + options.max_seconds
+        rng = np.random.default_rng(options.seed)
+        self._context = Context(backend, problem.regulariser, options.tol, rng, deadline, cancelled)
+        self._separation = Separation(backend, problem.regulariser)
         self._entries: list[tuple[float, ...]] = []
-        self.cause: str | None = None
+        self._cause: str | None = None
+        self._run: Run
         self.latest: Certificate
+        self.complaint: str | None = None  # why the solve stopped short, if it did
 
-    def drive(self, max_epochs: int, check_every: int | None, bar: Progress) -> Status:
-        context, run = self._context, self._run
+    def solve(self, solver: str | Solver, start: Iterate | None = None) -> Result:
+        settings = resolve_solver(solver, self.problem)
+        # Overflow is found from the objective, and reported as a status.
+        with busy(), contextlib.closing(Progress(self._options.progress)) as bar, np.errstate(all="ignore"):
+            self._run = settings.start(self._context, start or Iterate(self.problem.null_point(self.backend)))
+            result = self._result(self._loop(bar))
+        if not result.converged and result.status is not Status.CALLBACK:
+            reached = f"a relative error of {self.latest.error:.1e} (tol={self._options.tol:g})"
+            cause = f" ({self._cause})" if self._cause else ""
+            self.complaint = f"{result.solver} stopped at {reached}: {result.status.message}{cause}"
+        return result
+
+    def _loop(self, bar: Progress) -> Status:
+        context, run, max_epochs = self._context, self._run, self._options.max_epochs
+        check_every = self._options.check_every or (1 if self._options.callback else None)
         epoch, forced_check, calibration = 0, _FIRST_FORCED_CHECK, 1.0
         status = self._check(epoch)
         while status is Status.RUNNING and epoch < max_epochs and not context.out_of_time():
             estimate = run.step()
             epoch += 1
-            likely = not estimate * calibration > context.tol or epoch >= forced_check or estimate == math.inf
-            due = likely if check_every is None else epoch % check_every == 0
-            if due or run.stalled or epoch == max_epochs or context.out_of_time():
+            error = estimate * calibration
+            likely = not context.tol < error < math.inf or epoch >= forced_check
+            if run.stalled or (epoch % check_every == 0 if check_every else likely):
                 status = self._check(epoch)
-                forced_check = max(2 * epoch, _FIRST_FORCED_CHECK)
-                calibration = min(self.latest.error, 1.0) / estimate if 0 < estimate < math.inf else 1.0
-            error = estimate * calibration if self._entries[-1][0] < epoch else self.latest.error
-            bar.show(run.name, epoch, time.perf_counter() - self._began, error)
-        if status is Status.RUNNING:
-            if self._entries[-1][0] < epoch:  # time ran out just after the last look at the clock
-                status = self._check(epoch)
+                error, forced_check = self.latest.error, max(2 * epoch, _FIRST_FORCED_CHECK)
+                calibration = min(error, 1.0) / estimate if 0 < estimate < math.inf else 1.0
+            bar.show(run.name, _digits(error) / max(_digits(context.tol), 1), f"epoch {epoch}, error about {error:.0e}")
+        if status is Status.RUNNING and self._entries[-1][0] < epoch:
+            status = self._check(epoch)
         if status is Status.RUNNING:
             status = Status.MAX_EPOCHS if epoch == max_epochs else Status.MAX_SECONDS
         if status not in (Status.NO_OPTIMUM, Status.CALLBACK) and (cause := self._separation.by_column()):
-            status, self.cause = Status.NO_OPTIMUM, cause
+            status, self._cause = Status.NO_OPTIMUM, cause
         return status
 
     def _check(self, epoch: int) -> Status:
-        certificate = self._run.certificate()
+        certificate, callback = self._run.certificate(), self._options.callback
         if not math.isfinite(certificate.objective) and self._entries:
             return Status.DIVERGED  # the last finite point stands
         self.latest, self._context.objective = certificate, certificate.objective
         seconds = time.perf_counter() - self._began
         self._entries.append((epoch, self._run.passes, seconds, certificate.objective, certificate.gap))
-        self.cause = self._separation.by_point(certificate.at.x) if epoch else self._separation.by_intercept()
-        if self.cause:
+        self._cause = self._separation.by_point(certificate.at.x) if epoch else self._separation.by_intercept()
+        if self._cause:
             status = Status.NO_OPTIMUM
         elif not math.isfinite(certificate.objective):
             status = Status.DIVERGED
@@ -153,16 +153,20 @@ class _Monitor:
             status = Status.GAP if math.isfinite(certificate.gap) else Status.STATIONARY
         else:
             status = Status.STALLED if self._run.stalled else Status.RUNNING
-        if epoch and self._callback and self._callback(self.result(status)) and status is Status.RUNNING:
+        if epoch and callback and callback(self._result(status)) and status is Status.RUNNING:
             return Status.CALLBACK
         return status
 
-    def result(self, status: Status) -> Result:
-        problem, latest = self._problem, self.latest
+    def _result(self, status: Status) -> Result:
+        problem, latest = self.problem, self.latest
         coef, intercept = problem.model_at(latest.at.x)
         history = History(*np.array(self._entries).T)
-        dual = None if problem.score_shape else latest.at.dual
+        dual = None if problem.score_shape else frozen(latest.at.dual)
         return Result(
             coef, intercept, latest.objective, latest.gap, status, self._run.name, history, problem.loss,
             problem.classes, dual,
         )  # fmt: skip
+
+
+def _digits(error: float) -> float:
+    return -math.log10(max(error, 1e-16)) if error < 1 else 0.0

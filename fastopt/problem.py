@@ -87,6 +87,14 @@ class Problem:
         other._take_penalty(penalty)
         return other
 
+    def with_targets(self, y: ArrayLike) -> "Problem":
+        """The same matrix, weights and penalty with other targets. Only those are checked."""
+        other = copy.copy(self)
+        other._take_targets(y, self.samples.weights)
+        if other.score_shape != self.score_shape:
+            raise ValueError(f"y must have the problem's {width(self.loss)} classes, but it has {width(other.loss)}")
+        return other
+
     def backend(self, threads: Threads) -> CpuBackend:
         return CpuBackend(self.matrix, self.samples, self.offset, self.loss, self.fit_intercept, threads)
 

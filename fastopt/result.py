@@ -88,25 +88,34 @@ class Result:
 
     def predict_scores(self, X: Any, offset: ArrayLike | None = None) -> Floats:
         """X·coef + intercept + offset."""
-        threads = Threads.of(None)
-        matrix = checked_matrix(X, threads)
-        if matrix.shape[1] != len(self.coef):
-            raise ValueError(f"X must have the model's {len(self.coef)} columns, but it has {matrix.shape[1]}")
-        shape = (matrix.shape[0], *self.coef.shape[1:])
-        scores = np.zeros(shape) if offset is None else checked_vector(offset, "offset", shape).reshape(shape)
-        if scores.size:
-            matrix.times(np.ascontiguousarray(self.coef, np.float64).ravel(), threads, out=scores.ravel())
-        return scores + self.intercept
+        scores = linear_scores(X, self.coef, self.intercept)
+        return scores if offset is None else scores + checked_vector(offset, "offset", scores.shape).reshape(scores.shape)
 
     def predict(self, X: Any, offset: ArrayLike | None = None) -> NDArray[Any]:
         """Labels, coded as they were in training; or for a regression the fitted mean or quantile."""
-        scores = self.predict_scores(X, offset)
+        return self.from_scores(self.predict_scores(X, offset))
+
+    def predict_proba(self, X: Any, offset: ArrayLike | None = None) -> Floats:
+        """The probability of each label, in the order of `classes`."""
+        return self.probabilities(self.predict_scores(X, offset))
+
+    def from_scores(self, scores: Floats) -> NDArray[Any]:
         if self.classes is None:
             return mean(self.loss, scores)
         return self.classes[scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(np.intp)]
 
-    def predict_proba(self, X: Any, offset: ArrayLike | None = None) -> Floats:
-        """The probability of each label, in the order of `classes`."""
+    def probabilities(self, scores: Floats) -> Floats:
         if not has_probabilities(self.loss):
             raise TypeError(f"the {loss_name(self.loss)} loss gives no probabilities; use predict or predict_scores")
-        return mean(self.loss, self.predict_scores(X, offset))
+        return mean(self.loss, scores)
+
+
+def linear_scores(X: Any, coef: Floats, intercept: Any) -> Floats:
+    threads = Threads.of(None)
+    matrix = checked_matrix(X, threads)
+    if matrix.shape[1] != len(coef):
+        raise ValueError(f"X must have the model's {len(coef)} columns, but it has {matrix.shape[1]}")
+    scores = np.full((matrix.shape[0], *coef.shape[1:]), intercept, np.float64)
+    if scores.size:
+        matrix.times(np.ascontiguousarray(coef, np.float64).ravel(), threads, out=scores.ravel())
+    return scores

@@ -105,6 +105,12 @@ class CpuBackend:
         other.loss, other.offset = loss, shift if self.offset is None else self.offset + shift
         return other
 
+    def with_samples(self, samples: Samples) -> "CpuBackend":
+        """Likewise for other targets under the same weights."""
+        other = copy.copy(self)
+        other.samples = samples
+        return other
+
     def zeros(self) -> Floats:
         return np.zeros(self.n_coefficients + self.width)
 

@@ -1,6 +1,5 @@
 """The group lasso."""
 
-import copy
 import math
 from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
@@ -109,10 +108,10 @@ def _dot(groups: Groups, g: int, a: Floats, b: Floats) -> float:
 
 @dataclass(frozen=True, eq=False)
 class GroupLasso(Penalty):
-    """Σ over groups g of factors_g·(strength·‖w_g‖ + l2·‖w_g‖²/2), which keeps or drops each group as a whole.
+    """Σ over groups g of factors_g·(l1·‖w_g‖ + l2·‖w_g‖²/2), which keeps or drops each group as a whole.
 
     Args:
-        strength: The weight of each group's Euclidean norm.
+        l1: The weight of each group's Euclidean norm.
         groups: An integer label for each feature. By default each feature is a group, which under the multinomial loss
             holds its coefficients for all classes.
         l2: The strength of an added L2 penalty.
@@ -120,29 +119,20 @@ class GroupLasso(Penalty):
             infinity holds it at 0.
     """
 
-    strength: float
+    l1: float
     groups: ArrayLike | None = None
     _: KW_ONLY
     l2: float = 0.0
     factors: ArrayLike = 1.0
 
     def __post_init__(self) -> None:
-        for name in ("strength", "l2"):
-            self.__dict__[name] = checked_number(getattr(self, name), name, 0, MAX_MAGNITUDE)
+        for name in ("l1", "l2"):
+            self.__dict__[name] = checked_number(getattr(self, name), f"the {name} strength", 0, MAX_MAGNITUDE)
         self.__dict__["factors"] = factors = per_item(self.factors, "factors", item="group")
         require(factors >= 0, factors, "factors", "must not be negative or NaN")
         if self.groups is not None:
             self.__dict__["groups"] = labels = per_item(self.groups, "groups")
             require(labels == np.floor(labels), labels, "groups", "must hold an integer label for each feature")
-
-    @property
-    def l1(self) -> float:
-        return self.strength
-
-    def scaled(self, factor: float) -> "GroupLasso":
-        other = copy.copy(self)
-        other.__dict__.update(strength=self.strength * factor, l2=self.l2 * factor)
-        return other
 
     def bind(self, n_features: int, width: int, column_factors: Floats | None) -> Groups:
         labels = np.arange(n_features) if self.groups is None else np.asarray(self.groups)
@@ -152,4 +142,4 @@ class GroupLasso(Penalty):
         factors = np.broadcast_to(per_item(self.factors, "factors", sizes.size, "group"), sizes.size)
         members = np.argsort(np.repeat(labels, width), kind="stable")
         arrays = np.where(factors > MAX_MAGNITUDE, math.inf, factors), np.r_[0, np.cumsum(sizes)], members
-        return Groups(self.strength, self.l2, *map(frozen, arrays))
+        return Groups(self.l1, self.l2, *map(frozen, arrays))

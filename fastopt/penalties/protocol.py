@@ -5,6 +5,7 @@ methods named after the functions here. Throughout, w is the flat coefficients, 
 """
 
 import abc
+import copy
 from typing import Any
 
 import numpy as np
@@ -18,13 +19,18 @@ Regulariser = Any
 class Penalty(abc.ABC):
     """A convex function of the coefficients that is never negative."""
 
+    l1: float
+    l2: float
+
     @abc.abstractmethod
     def bind(self, n_features: int, width: int, column_factors: Floats | None) -> Regulariser:
         """The penalty on `width` coefficients a feature, where the columns were multiplied by these factors."""
 
-    @abc.abstractmethod
-    def scaled(self, factor: float) -> "Penalty":
-        """The same penalty with every strength multiplied."""
+    def at_strength(self, strength: float) -> "Penalty":
+        """The same shape, with this strength for its L1 part, or for its L2 part if there is no other."""
+        other = copy.copy(self)
+        other.__dict__.update({"l1": strength, "l2": strength * (self.l2 / self.l1)} if self.l1 else {"l2": strength})
+        return other
 
 
 @method
@@ -69,6 +75,12 @@ def group_minimiser(penalty: Regulariser, g: int, pulls: Floats, stiffness: Floa
 def restricted(penalty: Regulariser, coefficients: Integers) -> tuple[Regulariser, Integers]:
     """The penalty on just these coefficients and any that are tied to them, and all of those in its own order."""
     raise NotImplementedError
+
+
+@method
+def simplest(penalty: Regulariser) -> Regulariser:
+    """Something with the same `minimiser` and no more, for loops that call it on every entry of the matrix."""
+    return penalty
 
 
 @method

@@ -1,6 +1,5 @@
 """L1, L2, their sum, and bounds: one kernel type with run-time parameters."""
 
-import copy
 import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
@@ -11,7 +10,22 @@ from numpy.typing import ArrayLike, NDArray
 from fastopt.checks import MAX_MAGNITUDE, checked_number, per_item, require
 from fastopt.elementary import EPSILON, clip, soft_threshold
 from fastopt.jit import Floats, Integers, formula, frozen, inline, unsigned
-from fastopt.penalties.protocol import Penalty
+from fastopt.penalties.protocol import Penalty, Regulariser
+
+
+class _Ridge(NamedTuple):
+    l2: float
+
+    def minimiser(self, j: int, pull: float, stiffness: float) -> float:
+        return pull / (self.l2 + stiffness)
+
+
+class _Unbounded(NamedTuple):
+    l1: float
+    l2: float
+
+    def minimiser(self, j: int, pull: float, stiffness: float) -> float:
+        return soft_threshold(pull, self.l1) / (self.l2 + stiffness)
 
 
 class Separable(NamedTuple):
@@ -55,6 +69,11 @@ class Separable(NamedTuple):
 
     def restricted(self, coefficients: Integers) -> tuple["Separable", Integers]:
         return self._replace(table=frozen(self.table[coefficients])) if self.table.size else self, coefficients
+
+    def simplest(self) -> Regulariser:
+        if self.table.size or self.lower > -math.inf or self.upper < math.inf:
+            return self
+        return _Unbounded(self.l1, self.l2) if self.l1 else _Ridge(self.l2)
 
     def face(self, w: Floats) -> tuple[Floats, Floats, Floats]:
         l1, l2, lower, upper = self.columns()
@@ -150,11 +169,6 @@ class ElasticNet(Penalty):
         defaults = {"l1": 0, "l2": 0, "factors": 1, "lower": -math.inf, "upper": math.inf}
         given = {name: getattr(self, name) for name in defaults if np.any(getattr(self, name) != defaults[name])}
         return f"{type(self).__name__}({', '.join(f'{name}={value}' for name, value in given.items())})"
-
-    def scaled(self, factor: float) -> "ElasticNet":
-        other = copy.copy(self)
-        other.__dict__.update(l1=self.l1 * factor, l2=self.l2 * factor)
-        return other
 
     def bind(self, n_features: int, width: int, column_factors: Floats | None) -> Separable:
         factors, lower, upper = (

@@ -2,6 +2,7 @@
 
 import abc
 import math
+import threading
 import time
 from dataclasses import dataclass
 from typing import ClassVar
@@ -26,10 +27,11 @@ class Context:
     tol: float
     rng: np.random.Generator
     deadline: float = math.inf
+    cancelled: threading.Event | None = None  # how Ctrl-C reaches a solve on a helper thread
     objective: float = math.inf  # the last one certified
 
     def out_of_time(self) -> bool:
-        return time.perf_counter() >= self.deadline
+        return time.perf_counter() >= self.deadline or (self.cancelled is not None and self.cancelled.is_set())
 
     def certify(self, iterate: Iterate) -> Certificate:
         return certify(self.backend, self.penalty, iterate)

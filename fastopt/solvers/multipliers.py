@@ -12,7 +12,9 @@ from fastopt.certificate import Certificate, Iterate
 from fastopt.losses.envelope import Envelope
 from fastopt.solvers.base import Context, Run, Solver, StallWatch
 
-P = dict(div=3, least=1e-6, steps=30, acc=.03, debug=0)
+_MAX_INNER_STEPS = 30
+# How far below the present error each round is solved.
+_INNER_ACCURACY = 0.03
 
 
 class MultipliersRun(Run):
@@ -23,24 +25,25 @@ class MultipliersRun(Run):
         self._latest = context.certify(Iterate(iterate.x, z, iterate.dual))
         self._dual = np.zeros_like(z) if iterate.dual is None else iterate.dual
         natural = 1 / self.backend.typical_curvature(z)
-        self._softness, self._least_softness = natural, natural * P['least']
+        self._softness, self._least_softness = natural, natural * 1e-6
 
     def step(self) -> float:
         backend, shift = self.backend, self._softness * self._dual
         smoothed = backend.with_loss(Envelope(backend.loss, self._softness), shift)
-        tol = max(min(self._latest.error, 0.1) * P['acc'], self.context.tol * P['acc'])
+        tol = _INNER_ACCURACY * max(min(self._latest.error, 0.1), self.context.tol)
         run = self._solver.start(dataclasses.replace(self.context, backend=smoothed, tol=tol), Iterate(self._latest.at.x))
-        for steps in range(P['steps']):
+        solved = False
+        for _ in range(_MAX_INNER_STEPS):
             estimate = run.step()
-            if run.stalled or self.context.out_of_time() or (estimate <= tol and run.certificate().error <= tol):
+            solved = run.stalled or (estimate <= tol and run.certificate().error <= tol)
+            if solved or self.context.out_of_time():
                 break
         self.passes += run.passes
         inner = run.certificate()
         self._latest = self.context.certify(inner.at._replace(scores=None))
-        if steps < P['steps'] - 1:
+        if solved:
             self._dual = inner.at.dual
-            self._softness = max(self._softness / P['div'], self._least_softness)
-        if P['debug']: print(steps, f"soft {self._softness:.1e} inner {inner.error:.1e} err {self._latest.error:.1e} {run.stalled}")
+            self._softness = max(self._softness / 3, self._least_softness)
         self.stalled = self._watch.sees_no_progress(self._latest.objective, self._latest.error)
         return self._latest.error
 

@@ -21,7 +21,8 @@ from fastopt.solvers.preconditioners import MAX_FACTORED, Cholesky, Diagonal
 from fastopt.vectors import combine, dot
 
 _MAX_CG_STEPS = 500
-P = dict(al=1, eta=.1, ls=.1, keep=0, debug=0)
+# The share of its first slope at which a line search ends.
+_FLAT_ENOUGH = 0.1
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,6 @@ class _NewtonRun(Run):
         length = self._search(direction)
         self._damping.learn(length)
         self.stalled = self._watch.sees_no_progress(self._objective, self._error)
-        if P['debug']: print(f"passes {self.passes} len {length:.2g} err {self._error:.1e} F {self._objective:.9g} {type(self._preconditioner).__name__} damp {self._damping._share:.0e}")
         return self._error
 
     def certificate(self) -> Certificate:
@@ -80,7 +80,7 @@ class _NewtonRun(Run):
         """The factor by which this step should cut the residual: all that is needed, as far as the model is trusted."""
         share = self.context.tol / 3 / self._error if self._error > 0 else 1.0
         needed = math.sqrt(share) if self._strongly_convex else share
-        trusted = 1e-6 if has_constant_curvature(self.backend.loss) else min(P['eta'], math.sqrt(self._error) * 10)
+        trusted = 1e-6 if has_constant_curvature(self.backend.loss) else min(0.1, math.sqrt(self._error) * 10)
         return min(max(needed, trusted), 0.3)
 
     def _direction(self) -> Floats:
@@ -137,7 +137,7 @@ class _NewtonRun(Run):
             u, mean_loss = backend.derivatives(z), backend.value(z)
             slope = dot(u, weighted_change) + linear + length * quadratic
             rise = mean_loss - self._mean_loss + length * (linear + length * quadratic / 2)
-            if abs(slope) <= -P['ls'] * first_slope and rise <= 16 * EPSILON * self._objective:
+            if abs(slope) <= -_FLAT_ENOUGH * first_slope and rise <= 16 * EPSILON * self._objective:
                 self._arrive(x + length * direction, z, u, mean_loss)
                 return length
             low, high = ((length, slope), high) if slope < 0 else (low, (length, slope))

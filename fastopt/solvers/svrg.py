@@ -6,7 +6,7 @@ from fastopt.certificate import Iterate
 from fastopt.checks import check_choice, checked_count
 from fastopt.penalties.protocol import feasible
 from fastopt.solvers.base import Context, Run
-from fastopt.solvers.variance_reduction import TRAVEL, VALUE, VarianceReduced, VarianceReducedRun
+from fastopt.solvers.variance_reduction import VALUE, VarianceReduced, VarianceReducedRun
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class SVRG(VarianceReduced):
 
 class _SvrgRun(VarianceReducedRun):
     def __init__(self, settings: SVRG, context: Context, iterate: Iterate) -> None:
-        super().__init__(settings, context, iterate, 1 / 3, tracks_travel=settings.snapshot == "mean")
+        super().__init__(settings, context, iterate, 1 / 3)
         self._snapshot, self._inner_steps = settings.snapshot, settings.inner_steps or self.counted.size
 
     def advance(self) -> float:
@@ -45,10 +45,10 @@ class _SvrgRun(VarianceReducedRun):
         n_steps = self._inner_steps
         if self._snapshot == "random":  # the steps after the chosen iterate would be thrown away
             n_steps = int(self.context.rng.integers(n_steps)) + 1
-        changes = self.sweep(n_steps)
-        if self._snapshot == "mean":
-            self.lines[:, VALUE] -= self.lines[:, TRAVEL] / n_steps
-            self.lines[:, TRAVEL] = 0
+        travel = self.backend.zeros() if self._snapshot == "mean" else None
+        changes = self.sweep(n_steps, travel)
+        if travel is not None:
+            self.lines[:, VALUE] -= travel / n_steps
             coefficients = self.lines[: self.backend.n_coefficients, VALUE]
             coefficients[:] = feasible(self.penalty, coefficients)  # rounding may have crossed a bound
         self.take_snapshot()

@@ -16,14 +16,13 @@ from fastopt.checks import check_choice, checked_number
 from fastopt.data.rows import STORED, Rows, entry, look_ahead, span
 from fastopt.jit import Floats, Integers, aligned_table, inline, kernel, signed, unsigned
 from fastopt.losses.protocol import Loss, is_smooth, largest_curvature, row_derivative, width
-from fastopt.penalties.protocol import Regulariser, feasible, is_separable, minimiser
+from fastopt.penalties.protocol import Regulariser, feasible, is_separable, minimiser, simplest
 from fastopt.solvers.base import Context, Run, Solver
 from fastopt.solvers.sampling import SAMPLINGS, Sampler, in_pieces
 from fastopt.vectors import dot
 
-# The columns of a coefficient's line. STIFFNESS is one over its step for the mean and the penalty, and TRAVEL the sum
-# of its moves, each times the number of steps before it, from which the mean iterate follows.
-VALUE, MEAN, STIFFNESS, TRAVEL = range(4)
+# The columns of a coefficient's line. STIFFNESS is one over its step for the mean and the penalty.
+VALUE, MEAN, STIFFNESS = range(3)
 # The columns of a row's line. GAIN multiplies its change of gradient, and its past derivatives start at TABLE.
 TARGET, WEIGHT, GAIN, TABLE = range(4)
 
@@ -35,7 +34,6 @@ class Rule(NamedTuple):
     intercept_scale: float  # of the step
     refreshes_table: bool = False
     biased: bool = False  # SAG: step along the refreshed mean alone
-    tracks_travel: bool = False
 
 
 @inline
@@ -57,9 +55,12 @@ def _scores(rows: Rows, i: int, lines: Floats, n_scores: int, z: Floats) -> None
 @kernel
 def _epoch(
     rows: Rows, loss: Loss, penalty: Regulariser, rule: Rule, samples: Floats, offset: Floats, lines: Floats,
-    order: Integers, done: int, z: Floats, change: Floats,
+    travel: Floats | None, order: Integers, done: int, z: Floats, change: Floats,
 ) -> float:  # fmt: skip
-    """Step through `order`, and return the weighted sum of the squared changes of derivative."""
+    """Step through `order`, and return the weighted sum of the squared changes of derivative.
+
+    `travel` sums each coefficient's moves times the number of steps before them, from which the mean iterate follows.
+    """
     n_scores = width(loss)
     intercepts = lines.shape[0] - n_scores
     changes = 0.0
@@ -90,14 +91,15 @@ def _epoch(
                 old, mean, stiffness = lines[c, VALUE], lines[c, MEAN], lines[c, STIFFNESS]
                 new = minimiser(penalty, c, stiffness * (old - kick * delta) - (mean + drag * delta), stiffness)
                 lines[c, VALUE], lines[c, MEAN] = new, mean + weight * delta
-                if rule.tracks_travel:
-                    lines[c, TRAVEL] += elapsed * (new - old)
+                if travel is not None:
+                    travel[c] += elapsed * (new - old)
         for k in range(n_scores):
             c = unsigned(intercepts + k)
             move = -rule.intercept_scale * (kick * change[k] + rule.step * (lines[c, MEAN] + drag * change[k]))
             lines[c, VALUE] += move
             lines[c, MEAN] += weight * change[k]
-            lines[c, TRAVEL] += elapsed * move
+            if travel is not None:
+                travel[c] += elapsed * move
     return changes
 
 
@@ -141,7 +143,7 @@ class VarianceReducedRun(Run):
         if sampling == "auto":
             uneven = smoothness.max() > 3 * smoothness.sum() / self.counted.size
             sampling = "importance" if uneven else "uniform" if rule.get("biased") else "shuffled"
-        self.sampler = Sampler(sampling, smoothness, self.counted.copy(), context.rng)
+        self.sampler = Sampler(sampling, smoothness, backend, context.rng)
         chances = self.sampler.probabilities
         step = settings.step or relative_step / (np.max(smoothness[self.counted] / chances[self.counted]) or 1.0)
         self._rule = Rule(float(step), intercept_scale, **rule)
@@ -151,7 +153,7 @@ class VarianceReducedRun(Run):
         self.samples[:, TARGET], self.samples[:, WEIGHT] = backend.samples
         self.samples[self.counted, GAIN] = weights[self.counted] / chances[self.counted]
         held = np.repeat(matrix.transposed_times(chances, backend.threads, STORED), backend.width)
-        self.lines = aligned_table(iterate.x.size, 4)
+        self.lines = aligned_table(iterate.x.size, 3)
         self.lines[:, VALUE] = iterate.x
         coefficients = self.lines[: backend.n_coefficients]
         coefficients[:, STIFFNESS] = held / step
@@ -177,13 +179,13 @@ class VarianceReducedRun(Run):
         self.samples[:, TABLE:], self.lines[:, MEAN] = u.reshape(backend.n_rows, -1), gradient
         self.passes += 1
 
-    def sweep(self, n_steps: int) -> float:
+    def sweep(self, n_steps: int, travel: Floats | None = None) -> float:
         """Take so many steps, and return the mean squared change of derivative."""
         backend, changes = self.backend, 0.0
         self.lines[self._resting[0], VALUE] = self._resting[1]
-        state = self._rows, backend.loss, self.penalty, self._rule, self.samples, self._offset, self.lines
+        state = self._rows, backend.loss, simplest(self.penalty), self._rule, self.samples, self._offset, self.lines
         for done, piece in in_pieces(self.sampler.draw(n_steps), backend):
-            changes += _epoch(*state, piece, done, np.empty(backend.width), np.empty(backend.width))
+            changes += _epoch(*state, travel, piece, done, np.empty(backend.width), np.empty(backend.width))
         self.passes += n_steps / self.counted.size
         return changes / max(n_steps, 1)
 

@@ -1,0 +1,139 @@
+"""Regularisation paths: one problem at a falling sequence of strengths, each solve starting from the last."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import ArrayLike
+
+from fastopt.certificate import Iterate
+from fastopt.checks import MAX_MAGNITUDE, check_type, checked_count, checked_number, per_item, require
+from fastopt.driver import Driver, warn_of
+from fastopt.jit import Floats
+from fastopt.options import Options
+from fastopt.problem import Problem
+from fastopt.progress import Progress
+from fastopt.result import Result
+from fastopt.solvers import resolve_solver
+from fastopt.solvers.base import Solver
+from fastopt.strengths import at_strength, largest_strength
+from fastopt.threads import Threads
+
+MAX_POINTS = 1_000_000
+_MAX_PLOTTED = 200
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Path(Sequence[Result]):
+    """`path[k]` is the `Result` at `strengths[k]`. Arrays have the points on their first axis."""
+
+    strengths: Floats
+    sparse_coef: Any  # a CSR array with each point's flattened coefficients for a row
+    _coef_shape: tuple[int, ...]
+    _results: tuple[Result, ...]  # without their coefficients
+
+    def __len__(self) -> int:
+        return len(self._results)
+
+    def __getitem__(self, k: int) -> Result:  # type: ignore[override]
+        k = range(len(self))[k]
+        return dataclasses.replace(self._results[k], coef=self.sparse_coef[[k]].toarray().reshape(self._coef_shape))
+
+    def __repr__(self) -> str:
+        ends = f"{self.strengths[0]:.3g} to {self.strengths[-1]:.3g}"
+        return f"<Path: {len(self)} strengths from {ends}, converged={self.converged}>"
+
+    @functools.cached_property
+    def coef(self) -> Floats:
+        return self.sparse_coef.toarray().reshape(len(self), *self._coef_shape)
+
+    @property
+    def intercept(self) -> Floats:
+        return np.array([result.intercept for result in self._results])
+
+    @property
+    def objective(self) -> Floats:
+        return np.array([result.objective for result in self._results])
+
+    @property
+    def gap(self) -> Floats:
+        return np.array([result.gap for result in self._results])
+
+    @property
+    def converged(self) -> bool:
+        return all(result.converged for result in self._results)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the coefficients, or the 200 that grow largest, against the strength. Return the Matplotlib axes."""
+        if ax is None:
+            import matplotlib.pyplot as plt
+
+            ax = plt.subplots()[1]
+        peaks = abs(self.sparse_coef).max(axis=0).toarray().ravel()
+        shown = np.argsort(-peaks, kind="stable")[: min(_MAX_PLOTTED, np.count_nonzero(peaks))]
+        ax.plot(self.strengths, self.sparse_coef[:, shown].toarray(), linewidth=1)
+        ax.set(xscale="log", xlabel="strength", ylabel="coefficient")
+        ax.xaxis.set_inverted(True)
+        return ax
+
+
+def path(
+    problem: Problem,
+    solver: str | Solver = "auto",
+    *,
+    strengths: ArrayLike | None = None,
+    n_points: int = 100,
+    min_ratio: float | None = None,
+    **options: Any,
+) -> Path:
+    """Solve a problem at many strengths of its penalty.
+
+    The penalty gives only the shape: its factors, bounds, groups, and ratio of L2 to L1. A strength is that of the L1
+    part, or of the L2 part if there is no other.
+
+    Args:
+        problem: A problem with a penalty.
+        solver: As for `solve`.
+        strengths: Solved from the largest down, and returned in the order given. By default they fall geometrically
+            from the least strength that holds every penalised coefficient at zero.
+        n_points: How many default strengths.
+        min_ratio: The last default strength over the first. By default 1e-3, or 1e-2 if there are more columns than
+            rows; and the square of that for an L2 penalty.
+        options: Those of `solve`, but for `warm_start`. Each holds for one point at a time.
+    """
+    check_type(problem, "problem", Problem)
+    if problem.penalty is None or not (problem.penalty.l1 or problem.penalty.l2):
+        raise ValueError(f"a path needs a penalty with a strength, such as L1(1), but it is {problem.penalty!r}")
+    settings, solver = Options(**options), resolve_solver(solver, problem)
+    backend, each = problem.backend(Threads.of(settings.n_threads)), dataclasses.replace(settings, progress=False)
+    start: Iterate | None = None
+    if strengths is None:
+        if min_ratio is None:
+            min_ratio = (1e-2 if problem.n_features > problem.n_rows else 1e-3) ** (1 if problem.penalty.l1 else 2)
+        min_ratio = checked_number(min_ratio, "min_ratio", 0, 1, strict=True)
+        shares = np.geomspace(1, min_ratio, checked_count(n_points, "n_points", 1, MAX_POINTS))
+        top, start = largest_strength(problem, backend, each)
+        grid = top * shares
+    else:
+        grid = np.atleast_1d(per_item(strengths, "strengths", item="point"))
+        checked_count(grid.size, "the number of strengths", 1, MAX_POINTS)
+        require((grid >= 0) & (grid <= MAX_MAGNITUDE), grid, "strengths", "must be finite and not negative")
+
+    points: dict[int, tuple[Any, ...]] = {}
+    with contextlib.closing(Progress(settings.progress)) as bar:
+        for k in np.argsort(-grid, kind="stable"):
+            driver = Driver(at_strength(problem, grid[k]), backend, each)
+            result, start = driver.solve(solver, start), driver.latest.at
+            coef = result.coef.ravel()
+            support = np.flatnonzero(coef != 0)
+            bare = dataclasses.replace(result, coef=np.empty(0), dual=None)
+            points[k] = coef[support], support, bare, driver.complaint
+            bar.show("path", len(points) / grid.size, f"strength {grid[k]:.3g}, {support.size:,} nonzeros")
+    values, supports, results, complaints = zip(*(points[k] for k in range(grid.size)), strict=True)
+    warn_of(complaints, "points")
+    parts = np.concatenate(values), np.concatenate(supports), np.cumsum([0, *map(len, supports)])
+    return Path(grid, sp.csr_array(parts, (grid.size, coef.size)), result.coef.shape, results)
