@@ -8,11 +8,12 @@ from fastopt.paths import Path, path
 from fastopt.penalties import L1, L2, Box, ElasticNet, GroupLasso
 from fastopt.problem import Problem
 from fastopt.result import ConvergenceWarning, History, Result, Status
-from fastopt.solvers import CD, Newton, SAG, SAGA, SDCA, SVRG
+from fastopt.solvers import CD, SAG, SAGA, SDCA, SVRG, Newton
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "CD",
     "L1",
     "L2",
     "SAG",
@@ -23,14 +24,20 @@ __all__ = [
     "ConvergenceWarning",
     "ElasticNet",
     "EpsilonInsensitive",
-    "CD",
-    "Newton",
     "GroupLasso",
     "History",
     "Huber",
+    "ManyResults",
+    "MultiOutput",
+    "Newton",
+    "OneVsRest",
+    "Path",
     "Problem",
     "Quantile",
     "Result",
     "Status",
-    "solve", "solve_many", "ManyResults", "MultiOutput", "OneVsRest", "Path", "path", "datasets",
+    "datasets",
+    "path",
+    "solve",
+    "solve_many",
 ]

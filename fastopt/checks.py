@@ -69,7 +69,9 @@ def require(valid: NDArray[np.bool_], values: NDArray[Any], name: str, rule: str
         raise ValueError(f"{name} {rule}, but {where} is {values[place]}")
 
 
-def checked_number(value: Any, name: str, lowest: float = 0.0, highest: float = math.inf, strict: bool = False) -> float:
+def checked_number(
+    value: Any, name: str, lowest: float = 0.0, highest: float = math.inf, strict: bool = False
+) -> float:
     """A finite number in an interval, whose ends are excluded if `strict`."""
     if not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, not {value!r}")

@@ -89,7 +89,9 @@ class Result:
     def predict_scores(self, X: Any, offset: ArrayLike | None = None) -> Floats:
         """X·coef + intercept + offset."""
         scores = linear_scores(X, self.coef, self.intercept)
-        return scores if offset is None else scores + checked_vector(offset, "offset", scores.shape).reshape(scores.shape)
+        return (
+            scores if offset is None else scores + checked_vector(offset, "offset", scores.shape).reshape(scores.shape)
+        )
 
     def predict(self, X: Any, offset: ArrayLike | None = None) -> NDArray[Any]:
         """Labels, coded as they were in training; or for a regression the fitted mean or quantile."""

@@ -89,7 +89,10 @@ class Hessian:
         row_length = self._matrix.n_entries / backend.n_rows
         entries = self._n_curved * row_length * backend.width
         self.product_cost = 2 * entries / (1 if self._matrix.is_sparse and backend.width == 1 else _DENSE_SPEEDUP)
-        by_pairs, by_panels = (row_length + 2) ** 2 / 2, backend.n_features * (1 + backend.n_features / 2 / BLAS_SPEEDUP)
+        by_pairs, by_panels = (
+            (row_length + 2) ** 2 / 2,
+            backend.n_features * (1 + backend.n_features / 2 / BLAS_SPEEDUP),
+        )
         self._uses_panels = by_panels < by_pairs
         self._row_cost = min(by_pairs, by_panels) * backend.width * (backend.width + 1) / 2
 

@@ -8,7 +8,18 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from fastopt.data.rows import Affine, CsrRows, DenseRows, MappedRows, Mapping, Rows, Squares, read_ahead, row_adds, row_dots
+from fastopt.data.rows import (
+    Affine,
+    CsrRows,
+    DenseRows,
+    MappedRows,
+    Mapping,
+    Rows,
+    Squares,
+    read_ahead,
+    row_adds,
+    row_dots,
+)
 from fastopt.jit import Floats, frozen, kernel
 from fastopt.threads import Lanes, Threads
 
@@ -86,7 +97,9 @@ class Matrix:
 
     def deal(self, threads: Threads, width: int = 1, private: int = 0) -> Lanes:
         """Split the lines into lanes, for a pass that does `width` multiply-adds an entry."""
-        return threads.deal(self.line_norms.size, lambda i: (self._entries_before(i) + _LINE_OVERHEAD * i) * width, private)
+        return threads.deal(
+            self.line_norms.size, lambda i: (self._entries_before(i) + _LINE_OVERHEAD * i) * width, private
+        )
 
     def _entries_before(self, line: int) -> int:
         return int(self.source.indptr[line]) if self.is_sparse else line * self.shape[not self.by_columns]
@@ -127,5 +140,7 @@ class Matrix:
         if transpose == self.by_columns:
             self.each(lambda start, stop: _gather(lines, start, stop, vector, width, total), threads, width)
         else:
-            self.accumulate(lambda start, stop, to: _scatter(lines, start, stop, vector, width, to), total, threads, width)
+            self.accumulate(
+                lambda start, stop, to: _scatter(lines, start, stop, vector, width, to), total, threads, width
+            )
         return total

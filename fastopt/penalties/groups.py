@@ -137,7 +137,9 @@ class GroupLasso(Penalty):
     def bind(self, n_features: int, width: int, column_factors: Floats | None) -> Groups:
         labels = np.arange(n_features) if self.groups is None else np.asarray(self.groups)
         if labels.shape != (n_features,):
-            raise ValueError(f"groups must have a label for each feature ({n_features}), but its shape is {labels.shape}")
+            raise ValueError(
+                f"groups must have a label for each feature ({n_features}), but its shape is {labels.shape}"
+            )
         sizes = np.unique(labels, return_counts=True)[1] * width
         factors = np.broadcast_to(per_item(self.factors, "factors", sizes.size, "group"), sizes.size)
         members = np.argsort(np.repeat(labels, width), kind="stable")

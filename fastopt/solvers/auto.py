@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastopt.certificate import Certificate, Iterate, l1_reach
-from fastopt.losses.protocol import Loss, is_smooth
+from fastopt.losses.protocol import Loss, has_constant_curvature, is_smooth
 from fastopt.penalties.protocol import Regulariser, is_quadratic, ridge
 from fastopt.solvers.base import CALL_COST, Context, Run, Solver
 from fastopt.solvers.cd import CD
@@ -51,7 +51,8 @@ def _suits_dual_ascent(context: Context, iterate: Iterate) -> bool:
     row_length = n_entries / backend.n_rows
     if smooth and row_length < _LONG_ROW:
         return False
-    if backend.n_features >= backend.n_rows:  # the dual is the smaller problem
+    dense_quadratic = has_constant_curvature(backend.loss) and not backend.matrix.is_sparse
+    if backend.n_features >= backend.n_rows and not dense_quadratic:  # the dual is the smaller problem
         return True
     if smooth and row_length < _LONG_ROW * backend.threads.lanes / 2:  # whole passes share out among threads
         return False

@@ -19,9 +19,10 @@ from fastopt.solvers.coordinate_descent import CoordinateDescent
 from fastopt.solvers.coordinate_model import QuadraticModel, WorkingSet
 from fastopt.solvers.damping import Damping
 from fastopt.solvers.multipliers import MultipliersRun
-from fastopt.vectors import dot
 
-P = dict(least=100, grow=1, share=.1, cut=.2, passes=2, debug=0, spare=.5)
+_LEAST_ROOM = 100
+# A model that is only an approximation is solved until its steps have shrunk by this factor.
+_MODEL_ACCURACY = 0.2
 _MAX_SWEEPS = 2000
 
 
@@ -65,8 +66,7 @@ class _CdRun(Run):
         _pressures(self.penalty, frozen(self._x[:size]), frozen(self._latest.at.gradient[:size]), pressure)
         pressed = np.flatnonzero(pressure > 0)
         n_free = np.count_nonzero(pressure[pressed] == math.inf)
-        room = n_free + max(P['least'], int(P['grow'] * n_free), min(int(P['share'] * pressed.size), backend.n_rows // 10))
-        if P['debug']: print('  pressed', pressed.size, 'free', n_free, 'room', room)
+        room = n_free + max(_LEAST_ROOM, n_free, min(pressed.size, backend.n_rows) // 10)
         if pressed.size <= room:
             return pressed, True
         return np.sort(pressed[np.argpartition(pressure[pressed], -room)[-room:]]), False
@@ -84,7 +84,7 @@ class _CdRun(Run):
         needed = min(self.context.tol / 3 / self._latest.error, 0.1) if self._latest.error > 0 else 0.1
         needed = max(math.sqrt(needed) if self._strongly_convex else needed, 1e-8)
         # Another pass is worth its cost once this working set has had as much, or at once if it lacks some columns.
-        budget, spent, goal = P['passes'] * self._pass_cost * complete, 0.0, None
+        budget, spent, goal = 2 * self._pass_cost * complete, 0.0, None
         model_cost = 2 * lengths.sum() + 30 * self._z.size + 4 * CALL_COST
         exact = has_constant_curvature(backend.loss)
         while True:
@@ -94,19 +94,17 @@ class _CdRun(Run):
             goal = needed * opening if goal is None else goal
             for sweeps in range(_MAX_SWEEPS):
                 paid = descent.spent >= (budget if exact else model_cost)
-                if not size > goal or (paid and size <= P['cut'] * opening) or self.context.out_of_time():
+                if not size > goal or (paid and size <= _MODEL_ACCURACY * opening) or self.context.out_of_time():
                     break
                 size = descent.sweep()
             spent += model_cost + descent.spent
             length = self._search(model, penalty, chosen)
-            if P['debug']: print(f"    sweeps {sweeps+1} size {size:.1e} len {length} nnz {lengths.sum()}")
             self._damping.learn(length)
-            if exact or spent >= budget or not P['cut'] * opening > goal:
+            if exact or spent >= budget or not _MODEL_ACCURACY * opening > goal:
                 break
         self._latest = self.context.certify(Iterate(self._x, self._z))
         self.passes += 1 + spent / (2 * max(backend.matrix.n_entries, self._pass_cost))
         self.stalled = self._watch.sees_no_progress(self._latest.objective, self._latest.error)
-        if P['debug']: print(f"err {self._latest.error:.1e} F {self._latest.objective:.10g} t {__import__('time').perf_counter()%100:.3f}")
         return self._latest.error
 
     def _search(self, model: QuadraticModel, penalty: Regulariser, chosen: Integers) -> float:

@@ -1,6 +1,7 @@
-"""Minimise a quadratic model plus the penalty: sweeps, and two ways past their slowness on correlated columns."""
+"""Minimise a quadratic model plus the penalty: sweeps, and three ways past their slowness on correlated columns."""
 
 import math
+from collections import deque
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from fastopt.solvers.coordinate_model import QuadraticModel, move_to, responses,
 from fastopt.solvers.preconditioners import MAX_FACTORED, Cholesky
 from fastopt.threads import CALL_WORK
 
-_EXTRAPOLATED_SWEEPS = 5
+_SWEEPS_A_LEAP = 5
+_REMEMBERED_SWEEPS = 30
 
 
 class CoordinateDescent:
@@ -23,7 +25,10 @@ class CoordinateDescent:
         self._stretches = np.ones(self._order.size)
         self._sweep_cost = 2.0 * model.lengths.sum() + 20 * self._w.size + CALL_COST / 4
         self._n_pieces = math.ceil(self._sweep_cost / CALL_WORK)
-        self._trail = [self._w.copy()]
+        # Where each recent sweep ended, and its step in the model's own metric.
+        self._history: deque[tuple[Floats, Floats]] = deque(maxlen=_REMEMBERED_SWEEPS)
+        self._n_sweeps, self._scales = 0, np.sqrt(model.state.diagonal)
+        self._earlier: list[Floats] = []
         self.spent = self._spent_before_solve = 0.0
 
     def _pieces(self, order: Integers) -> list[Integers]:
@@ -31,52 +36,66 @@ class CoordinateDescent:
 
     def sweep(self) -> float:
         """Sweep once more, and return the size of the sweep's steps."""
-        if len(self._trail) > _EXTRAPOLATED_SWEEPS:
-            if not (self._separable and self._solve_on_face()):
-                self._extrapolate()
-            self._trail = [self._w.copy()]
-        state = self._model.working, self._model.state, self._penalty
+        phase = self._n_sweeps % _SWEEPS_A_LEAP
+        if phase == _SWEEPS_A_LEAP - 2:
+            self._earlier = self._model.position()
+        elif phase == 0 and self._n_sweeps and not self._solve_on_face() and not self._extrapolate():
+            self._slide()
+        before, state = self._w.copy(), (self._model.working, self._model.state, self._penalty)
         if self._separable:
             progress = sum(sweep(*state, piece) for piece in self._pieces(self._order))
         else:
             scratch = self._stretches, np.empty((5, self._w.size))
             progress = sum(sweep_groups(*state, piece, *scratch) for piece in self._pieces(self._order))
-        self._trail.append(self._w.copy())
+        self._history.append((self._w.copy(), (self._w - before) * self._scales))
         self.spent += self._sweep_cost
+        self._n_sweeps += 1
         return math.sqrt(progress)
 
-    def _move_to(self, w: Floats) -> None:
-        for piece in self._pieces(np.flatnonzero(w != self._w)):
-            move_to(self._model.working, self._model.state, w, piece)
+    def _value(self) -> float:
+        return self._model.value() + penalty_of(self._penalty, self._w)
 
-    def _try(self, w: Floats) -> None:
+    def _try(self, w: Floats) -> bool:
         """Move there if that is an improvement."""
-        state = self._model.state
-        changing = state.w, state.intercept_slopes, state.rows, state.coupling
-        before, saved = self._model.value() + penalty_of(self._penalty, self._w), [part.copy() for part in changing]
-        self._move_to(w)
-        after = self._model.value() + penalty_of(self._penalty, w)
-        if not after <= before + 1e-15 * penalty_of(self._penalty, w):
-            for part, copy in zip(changing, saved, strict=True):
-                part[...] = copy
+        model, before, saved = self._model, self._value(), self._model.position()
+        for piece in self._pieces(np.flatnonzero(w != self._w)):
+            move_to(model.working, model.state, w, piece)
+        if not (improved := self._value() <= before + 1e-15 * penalty_of(self._penalty, w)):
+            model.place(saved)
+        return improved
 
-    def _extrapolate(self) -> None:
+    def _extrapolate(self) -> bool:
         """Anderson's method: the mixture of the last sweeps' results whose steps come nearest to cancelling."""
-        trail = np.array(self._trail)
-        steps = np.diff(trail, axis=0) * np.sqrt(self._model.state.diagonal)
+        ends, steps = map(np.array, zip(*self._history, strict=True))
         mixture = Cholesky(np.einsum("ac,bc->ab", steps, steps)).solve(np.ones(len(steps)))
-        w = self._w + np.einsum("a,ac->c", mixture / mixture.sum(), trail[1:] - self._w)
-        if self._separable:
-            lowest, highest, _ = face(self._penalty, self._w)
-            self._try(np.clip(w, lowest, highest))
-        else:
-            self._try(np.where(self._w == 0, 0.0, feasible(self._penalty, w)))
+        w = self._w + np.einsum("a,ac->c", mixture / mixture.sum(), ends - self._w)
+        if not self._separable:
+            return self._try(np.where(self._w == 0, 0.0, feasible(self._penalty, w)))
+        return self._try(np.clip(w, *face(self._penalty, self._w)[:2]))
+
+    def _slide(self) -> None:
+        """Follow the last sweeps' drift for as long as that helps.
+
+        Among collinear columns the loss is flat, and sweeps creep at a steady pace towards a distant kink.
+        """
+        best = start = self._model.position()
+        drift, lowest = [now - was for now, was in zip(start, self._earlier, strict=True)], self._value()
+        for doublings in range(20):
+            trial = [now + 2**doublings * move for now, move in zip(start, drift, strict=True)]
+            self._model.place(trial)
+            if not (value := self._value()) < lowest or (feasible(self._penalty, self._w) != self._w).any():
+                break
+            best, lowest = trial, value
+        self._model.place(best)
+        self._history.clear()
 
     def _solve_on_face(self) -> bool:
         """Solve directly for the coefficients that are off their kinks and bounds, once sweeps have cost as much.
 
         A coefficient that reaches a kink or a bound on the way stays there, and the rest are solved for again.
         """
+        if not self._separable:
+            return False
         model, w = self._model, self._w.copy()
         lowest, highest, penalty_slopes = face(self._penalty, w)
         free = np.flatnonzero(lowest < highest)

@@ -170,12 +170,16 @@ def _row_curvature(rows: Floats, coupling: Floats) -> float:
     for k in range(rows.shape[0]):
         for i in range(rows.shape[1] // 2):
             change = rows[k, 2 * i + CHANGE]
-            total += rows[k, 2 * i + CURVATURE] * change * (change - (coupling[i, MEAN_CHANGE] if coupling.size else 0.0))
+            total += (
+                rows[k, 2 * i + CURVATURE] * change * (change - (coupling[i, MEAN_CHANGE] if coupling.size else 0.0))
+            )
     return total
 
 
 class QuadraticModel:
-    def __init__(self, backend: CpuBackend, working: WorkingSet, lengths: Integers, w: Floats, z: Floats, damping: float) -> None:
+    def __init__(
+        self, backend: CpuBackend, working: WorkingSet, lengths: Integers, w: Floats, z: Floats, damping: float
+    ) -> None:
         self.working, self.lengths, self._backend = working, lengths, backend
         n_rows, width, size = backend.n_rows, backend.width, w.size
         slopes, shares = backend.weighted(backend.derivatives(z)), backend.curvatures(z)
@@ -183,7 +187,13 @@ class QuadraticModel:
         rows, coupling = np.zeros((width, n_rows, 2)), np.zeros((n_rows if width > 1 else 0, 2))
         rows[:, :, CURVATURE] = curvatures.reshape(n_rows, width).T
         self.state = model = Model(
-            w, w.copy(), *np.empty((3, size)), *np.zeros((2, size, width)), np.zeros(width), rows.reshape(width, -1), coupling
+            w,
+            w.copy(),
+            *np.empty((3, size)),
+            *np.zeros((2, size, width)),
+            np.zeros(width),
+            rows.reshape(width, -1),
+            coupling,
         )
         measured = frozen(slopes), frozen(curvatures), frozen(shares), model
         ends = np.cumsum(lengths) * (2 * width)
@@ -206,11 +216,25 @@ class QuadraticModel:
         centred = model.diagonal - np.einsum("ck,ck->c", model.means, model.sums)
         model.diagonal[:] = np.maximum(centred, CANCELLED * np.abs(model.diagonal)) + model.damping
 
+    def position(self) -> list[Floats]:
+        """A copy of all that moves change. It is linear in the coefficients, which come first."""
+        return [part.copy() for part in self._moving()]
+
+    def place(self, position: list[Floats]) -> None:
+        for part, values in zip(self._moving(), position, strict=True):
+            part[...] = values
+
+    def _moving(self) -> list[Floats]:
+        return [self.state.w, self.state.intercept_slopes, self.state.rows, self.state.coupling]
+
     def value(self) -> float:
         """The model's change in the loss, but for a constant."""
         model, step = self.state, self.state.w - self.state.start
         centring = model.intercept_slopes @ self._inverse @ model.intercept_slopes
-        return dot(step, model.gradient + model.damping * step / 2) + (_row_curvature(model.rows, model.coupling) - centring) / 2
+        return (
+            dot(step, model.gradient + model.damping * step / 2)
+            + (_row_curvature(model.rows, model.coupling) - centring) / 2
+        )
 
     def outcome(self) -> tuple[Floats, Floats]:
         """The change in the intercepts, and in the scores."""

@@ -1,8 +1,4 @@
-"""Coordinate ascent on the dual of  mean loss + penalty(w) + Σ stiffnessⱼ·(wⱼ − centreⱼ)²/2.
-
-Threads take different rows, each with its own copy of the primal point. A thread moves its copy as far as all of them
-together would, and every so often the copies are averaged, which gives the exact point again (CoCoA+).
-"""
+"""Coordinate ascent on the dual of  mean loss + penalty(w) + Σ stiffnessⱼ·(wⱼ − centreⱼ)²/2."""
 
 import numpy as np
 
@@ -12,6 +8,7 @@ from fastopt.jit import Floats, Integers, aligned_table, kernel, unsigned
 from fastopt.losses.protocol import Loss, conjugate, dual_step, value
 from fastopt.penalties.protocol import Regulariser, is_quadratic, minimiser, ridge, simplest
 from fastopt.solvers.base import Context
+from fastopt.solvers.copies import ROUND_WORK, average, caution, count_copies
 from fastopt.solvers.sampling import in_pieces, shuffled, step_work
 from fastopt.vectors import dot
 
@@ -21,8 +18,6 @@ TARGET, WEIGHT, DUAL, COUPLING = range(4)
 PULL, STIFFNESS = range(2)
 # The gap is estimated from about this many of a sweep's rows.
 GAP_SAMPLE = 4096
-# The least work that a thread does between averagings, in multiply-adds.
-_ROUND_WORK = 1 << 20
 
 
 @kernel
@@ -31,8 +26,6 @@ def _sweep(
     n_copies: int, order: Integers, x: Floats, lines: Floats, compliance: float, intercept_compliance: float,
 ) -> tuple[float, float]:  # fmt: skip
     """Visit `order`, storing each row's gain. Return the loss and gap of the steps with no bit of `gap_mask`."""
-    # A step still ascends as long as it allows for more than half of its copy's move.
-    caution = max(1.0, 0.55 * n_copies)
     intercept = x[x.size - 1]
     losses = gaps = 0.0
     for t in range(order.size):
@@ -46,7 +39,7 @@ def _sweep(
             row_loss = value(loss, y, z)
             losses += weight * row_loss
             gaps += weight * (row_loss + conjugate(loss, y, old) - old * z)
-        new = dual_step(loss, y, z, old, caution * coupling)
+        new = dual_step(loss, y, z, old, caution(n_copies) * coupling)
         pull = weight * (old - new)
         gains[row] = pull * coupling * (old - new)
         if new == old:
@@ -64,22 +57,6 @@ def _sweep(
             x[j] = minimiser(penalty, j, lines[j, PULL], lines[j, STIFFNESS])
     x[x.size - 1] = intercept
     return losses, gaps
-
-
-@kernel
-def _average(copies: Floats, start: int, stop: int) -> None:
-    """Replace these columns by their means."""
-    first, share = copies[0], 1 / len(copies)
-    for block in range(start, stop, 1024):
-        begin, end = unsigned(block), unsigned(min(block + 1024, stop))
-        for k in range(1, len(copies)):
-            for j in range(begin, end):
-                first[j] += copies[k, j]
-        for j in range(begin, end):
-            first[j] *= share
-        for k in range(1, len(copies)):
-            for j in range(begin, end):
-                copies[k, j] = first[j]
 
 
 @kernel
@@ -109,11 +86,10 @@ class Dual:
         self.centre, self.centre_intercept = centre[:-1], centre[-1]
         self._compliance = self._intercept_compliance = 0.0
 
-        self._round_rows = max(_ROUND_WORK, (1.2 if self.is_linear else 6) * backend.n_features) / step_work(backend)
+        self._round_rows = max(ROUND_WORK, (1.2 if self.is_linear else 6) * backend.n_features) / step_work(backend)
         coupling = curvature * dot(backend.samples.weights, self._matrix.line_norms) / backend.n_rows
         most = 4 if coupling < np.min(self._ridge) / 2 else 2  # copies weaken the steps of strongly coupled rows
-        n_copies = max(1, min(backend.threads.lanes, most, int(backend.n_rows / self._round_rows / 1.5)))
-        n_copies -= n_copies == 3  # a mean of two or four equal numbers is exact
+        n_copies = count_copies(backend.threads.lanes, backend.n_rows / self._round_rows, most)
         self._points = np.zeros((n_copies, centre.size))
         self._lines = np.zeros((n_copies, 0 if self.is_linear else backend.n_features, 2))
         self.x, self._points[:, -1], self._copies_agree = self._points[0], centre[-1], self.is_linear
@@ -189,7 +165,7 @@ class Dual:
 
     def _merge(self, start: int, stop: int) -> None:
         if self.is_linear:
-            _average(self._points, start, stop)
+            average(self._points, start, stop)
         else:
-            _average(self._lines.reshape(len(self._lines), -1), 2 * start, 2 * stop)
+            average(self._lines.reshape(len(self._lines), -1), 2 * start, 2 * stop)
             _settle(self._penalty, self._lines[0], self._points, start, stop)

@@ -31,7 +31,9 @@ class MultipliersRun(Run):
         backend, shift = self.backend, self._softness * self._dual
         smoothed = backend.with_loss(Envelope(backend.loss, self._softness), shift)
         tol = _INNER_ACCURACY * max(min(self._latest.error, 0.1), self.context.tol)
-        run = self._solver.start(dataclasses.replace(self.context, backend=smoothed, tol=tol), Iterate(self._latest.at.x))
+        run = self._solver.start(
+            dataclasses.replace(self.context, backend=smoothed, tol=tol), Iterate(self._latest.at.x)
+        )
         solved = False
         for _ in range(_MAX_INNER_STEPS):
             estimate = run.step()

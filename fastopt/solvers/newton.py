@@ -64,7 +64,9 @@ class _NewtonRun(Run):
             slopes = self._gradient[: self.backend.n_coefficients]
             self._error = np.divide(dot(slopes, slopes / ridge(self.penalty)), 2 * self._objective)
         elif self._preconditioner:
-            self._error = np.sqrt(np.divide(dot(self._gradient, self._preconditioner.solve(self._gradient)), self._objective))
+            self._error = np.sqrt(
+                np.divide(dot(self._gradient, self._preconditioner.solve(self._gradient)), self._objective)
+            )
 
     def step(self) -> float:
         direction = self._direction()
@@ -90,7 +92,9 @@ class _NewtonRun(Run):
             spreads = np.repeat(np.append(backend.spreads(), backend.fit_intercept), backend.width)
             added = added + self._damping.curvature * spreads**2
         size, step_cost = added.size, hessian.product_cost + 8 * added.size + CALL_COST
-        factor_cost = hessian.gram_cost(hessian.gram_rows(0)) + Cholesky.cost(size) if size <= MAX_FACTORED else math.inf
+        factor_cost = (
+            hessian.gram_cost(hessian.gram_rows(0)) + Cholesky.cost(size) if size <= MAX_FACTORED else math.inf
+        )
         if self._spent + 3 * step_cost >= factor_cost:
             gram = hessian.gram(hessian.gram_rows(self._spent), self.context.rng)
             np.fill_diagonal(gram, gram.diagonal() + added)

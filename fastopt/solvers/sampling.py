@@ -57,7 +57,9 @@ class Sampler:
         if self._sampling == "uniform":
             return rows[rng.integers(rows.size, size=n_steps)]
         if self._sampling == "importance":  # independent draws: how often each row comes up, then in what order
-            return shuffled(np.repeat(rows, rng.multinomial(n_steps, self.probabilities[rows])), self._backend, rng, blocks=False)
+            return shuffled(
+                np.repeat(rows, rng.multinomial(n_steps, self.probabilities[rows])), self._backend, rng, blocks=False
+            )
         return np.concatenate([shuffled(rows, self._backend, rng) for _ in range(0, n_steps or 1, rows.size)])[:n_steps]
 
 

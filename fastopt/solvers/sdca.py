@@ -59,6 +59,7 @@ class _SdcaRun(Run):
         dual.couple(dual.natural_stiffness() if self._in_outer_loop else 0.0)
         self._previous, self._momentum_age, self._inner_epochs, self._settled = iterate.x, 0, 0, False
         self._estimates: list[float] = []
+        self._gains: list[float] = []
 
         self._opening: Certificate | None
         if cold and dual.is_linear and backend.matrix.n_entries:  # the zero dual's gradient takes no pass
@@ -76,7 +77,7 @@ class _SdcaRun(Run):
             self._recentre()
         self._opening, dual = None, self._dual
         mean_loss, gap = dual.sweep(self._rows)
-        gain = dual.gains.sum()
+        self._gains.append(dual.gains.sum())
         self.passes += 1
         if self._settings.shrink:
             self._revisit()
@@ -84,7 +85,7 @@ class _SdcaRun(Run):
         if self._in_outer_loop:
             move = dual.x[:-1] - dual.centre
             travel = dot(move * dual.stiffness, move) / 2
-            self._settled = gain <= travel * (1.0 if is_smooth(self.backend.loss) else 0.1)
+            self._settled = self._gains[-1] <= travel * (1.0 if is_smooth(self.backend.loss) else 0.1)
         self._estimates.append(np.divide(gap + travel, mean_loss + penalty_of(self.penalty, dual.x[:-1])))
         # The rows were met a sweep after their last step, so their gap is that of an epoch ago.
         rate = self._estimates[-1] / self._estimates[-2] if len(self._estimates) > 1 else 1.0
@@ -108,8 +109,13 @@ class _SdcaRun(Run):
             if not gains.mean() > average / 3:  # a full sweep would now do as well
                 return
 
+    def _is_slow(self) -> bool:
+        # With more columns than rows the dual may be well conditioned however weak the penalty, and momentum hurts.
+        window = 4 if self.backend.n_features < self.backend.n_rows else 10
+        return len(self._gains) >= 2 * window and self._gains[-1] > self._gains[-1 - window] / 5
+
     def _recentre(self) -> None:
-        dual, estimates = self._dual, self._estimates
+        dual = self._dual
         if self._in_outer_loop:
             self._inner_epochs += 1
             if self._settled or self._inner_epochs >= _INNER_EPOCHS:
@@ -119,7 +125,7 @@ class _SdcaRun(Run):
                 self._momentum_age = 0 if uphill or not self._settings.accelerate else self._momentum_age + 1
                 dual.place(point + self._momentum_age / (self._momentum_age + 3) * advance, dual.gradient())
                 self._previous = point
-        elif self._settings.accelerate and len(estimates) >= 8 and estimates[-1] > estimates[-5] / 5:
+        elif self._settings.accelerate and self._is_slow():
             gradient, self._previous, self._in_outer_loop = dual.gradient(), dual.x.copy(), True
             dual.couple(dual.natural_stiffness())
             dual.place(self._previous, gradient)
