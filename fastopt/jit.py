@@ -75,14 +75,13 @@ def method(default: Function) -> Function:
     It runs the first argument's method of the same name, or the decorated body if there is no such method.
     """
 
-    def resolve(owner: type) -> Callable[..., Any]:
-        return getattr(owner, default.__name__, default)
+    name = default.__name__
 
     @functools.wraps(default)
     def dispatch(owner: Any, *args: Any) -> Any:
-        return resolve(type(owner))(owner, *args)
+        return getattr(type(owner), name, default)(owner, *args)
 
-    _compile_as(dispatch, lambda *args: resolve(args[0].instance_class), _FORMULAS)
+    _compile_as(dispatch, lambda *args: getattr(args[0].instance_class, name, default), _FORMULAS)
     return cast(Function, dispatch)
 
 
@@ -93,7 +92,7 @@ def _compile_as(function: Callable[..., Any], choose: Callable[..., Any], option
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
     """A read-only view. Writable and read-only arrays would each compile their own kernel."""
     view = array.view(np.ndarray)
-    view.flags.writeable = False
+    view.setflags(False)
     return view
 
 

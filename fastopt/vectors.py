@@ -2,6 +2,9 @@
 
 from fastopt.jit import Floats, frozen, kernel
 
+# BLAS keeps shorter vectors on one thread, and is the quicker to call.
+_UNTHREADED = 4096
+
 
 @kernel
 def _dot(a: Floats, b: Floats) -> float:
@@ -18,7 +21,7 @@ def _combine(target: Floats, keep: float, scale: float, source: Floats) -> None:
 
 
 def dot(a: Floats, b: Floats) -> float:
-    return _dot(frozen(a), frozen(b))
+    return float(a.dot(b)) if a.size < _UNTHREADED else _dot(frozen(a), frozen(b))
 
 
 def combine(target: Floats, keep: float, scale: float, source: Floats) -> None:

@@ -5,7 +5,6 @@ are flat too, a row's side by side.
 """
 
 import copy
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -91,13 +90,22 @@ class CpuBackend:
         self._ignored = np.flatnonzero(samples.weights == 0)
         self._lanes = threads.deal(self.n_rows, lambda i: i * self.width * _LOSS_WORK)
         # Made on first use, and shared with copies.
-        self.spreads = functools.cache(functools.partial(spreads, matrix, samples.weights, threads, fit_intercept))
-        self.columns = functools.cache(functools.partial(Columns, matrix, threads))
+        self._shared: dict[str, Any] = {}
+
+    def spreads(self) -> Floats:
+        if "spreads" not in self._shared:
+            self._shared["spreads"] = spreads(self.matrix, self.samples.weights, self.threads, self.fit_intercept)
+        return self._shared["spreads"]
+
+    def columns(self) -> Columns:
+        return self._shared.get("columns") or self._shared.setdefault("columns", Columns(self.matrix, self.threads))
 
     def over_samples(self, loop: Callable[..., Any], *args: Any) -> Any:
         """The sum of what loop(loss, samples, start, stop, *args) returns, if anything, over all the rows."""
+        if len(self._lanes) == len(self._lanes[0]) == 1:
+            return loop(self.loss, self.samples, 0, self.n_rows, *args)
         outputs = self.threads.run(lambda _, piece: loop(self.loss, self.samples, *piece, *args), self._lanes)
-        return outputs[0] if len(outputs) == 1 or outputs[0] is None else np.sum(outputs, axis=0)
+        return None if outputs[0] is None else np.sum(outputs, axis=0)
 
     def with_loss(self, loss: Loss, shift: Floats) -> "CpuBackend":
         """Another loss on the same rows, with a further offset, sharing what has been learnt about the columns."""
@@ -129,6 +137,8 @@ class CpuBackend:
         return z
 
     def weighted(self, per_score: Floats) -> Floats:
+        if per_score.size == self.n_rows:
+            return per_score * self.samples.weights
         return (per_score.reshape(self.n_rows, -1) * self.samples.weights[:, None]).ravel()
 
     def column_sums(self, per_score: Floats, mapping: Mapping | None = None) -> Floats:
@@ -156,7 +166,8 @@ class CpuBackend:
     def _per_score(self, loop: Callable[..., None], z: Floats) -> Floats:
         out = np.empty_like(z)
         self.over_samples(loop, frozen(z), out)
-        out.reshape(self.n_rows, -1)[self._ignored] = 0
+        if self._ignored.size:
+            out.reshape(self.n_rows, -1)[self._ignored] = 0
         return out
 
     def gap_sums(self, z: Floats, u: Floats) -> tuple[float, float, float]:
@@ -178,7 +189,7 @@ class CpuBackend:
 
     def is_balanced(self, u: Floats, gradient: Floats) -> bool:
         """Whether `balanced` would change no more than the last bits."""
-        imbalance = np.abs(gradient[self.n_coefficients :]).max()
+        imbalance = max(map(abs, gradient[self.n_coefficients :].tolist()))
         return imbalance == 0 or imbalance <= 8 * EPSILON * math.sqrt(self.mean_square(u))
 
     def balanced(self, u: Floats) -> Floats:

@@ -21,7 +21,7 @@ from fastopt.data.rows import (
     row_dots,
 )
 from fastopt.jit import Floats, frozen, kernel
-from fastopt.threads import Lanes, Threads
+from fastopt.threads import LANE_WORK, Lanes, Threads
 
 # What a line costs beyond its entries, in entries.
 _LINE_OVERHEAD = 4
@@ -64,15 +64,15 @@ class Matrix:
             lines = DenseRows(frozen(source.ravel("K")), source.shape[not by_columns])
         return cls(source, lines, by_columns, np.zeros(source.shape[by_columns]))
 
-    @property
+    @functools.cached_property
     def shape(self) -> tuple[int, int]:
         return self.source.shape
 
-    @property
+    @functools.cached_property
     def is_sparse(self) -> bool:
         return not isinstance(self.source, np.ndarray)
 
-    @property
+    @functools.cached_property
     def n_entries(self) -> int:
         return self._entries_before(self.line_norms.size)
 
@@ -101,17 +101,25 @@ class Matrix:
             self.line_norms.size, lambda i: (self._entries_before(i) + _LINE_OVERHEAD * i) * width, private
         )
 
+    def _is_small(self, width: int) -> bool:
+        return (self.n_entries + _LINE_OVERHEAD * self.line_norms.size) * width < LANE_WORK
+
     def _entries_before(self, line: int) -> int:
         return int(self.source.indptr[line]) if self.is_sparse else line * self.shape[not self.by_columns]
 
     def each(self, task: Callable[[int, int], Any], threads: Threads, width: int = 1) -> list[Any]:
         """Call task(start, stop) over all lines."""
+        if self._is_small(width):
+            return [task(0, self.line_norms.size)]
         return threads.run(lambda _, piece: task(*piece), self.deal(threads, width))
 
     def accumulate(
         self, task: Callable[[int, int, Floats], None], out: Floats, threads: Threads, width: int = 1
     ) -> Floats:
         """Call task(start, stop, total) over all lines, with a private total for each lane, and add these to `out`."""
+        if self._is_small(width):
+            task(0, self.line_norms.size, out)
+            return out
         lanes = self.deal(threads, width, out.size)
         totals = [out, *(np.zeros_like(out) for _ in lanes[1:])]
         threads.run(lambda lane, piece: task(*piece, totals[lane]), lanes)

@@ -117,3 +117,12 @@ def feasible(penalty: Regulariser, w: Floats) -> Floats:
 def open_directions(penalty: Regulariser, size: int) -> tuple[NDArray[np.bool_], NDArray[np.bool_]] | None:
     """Which coefficients can fall, and which can rise, for ever at no cost; None if none can."""
     raise NotImplementedError
+
+
+def is_strongly_convex(penalty: Regulariser) -> bool:
+    return everywhere(ridge(penalty) > 0)
+
+
+def everywhere(holds: bool | NDArray[np.bool_]) -> bool:
+    """Whether something holds for all coefficients, without NumPy's overhead if they are alike."""
+    return bool(holds.all() if isinstance(holds, np.ndarray) else holds)

@@ -10,7 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 from fastopt.checks import MAX_MAGNITUDE, checked_number, per_item, require
 from fastopt.elementary import EPSILON, clip, soft_threshold
 from fastopt.jit import Floats, Integers, formula, frozen, inline, unsigned
-from fastopt.penalties.protocol import Penalty, Regulariser
+from fastopt.penalties.protocol import Penalty, Regulariser, everywhere
+
+_NO_TABLE = frozen(np.empty((0, 4)))
 
 
 class _Ridge(NamedTuple):
@@ -91,7 +93,7 @@ class Separable(NamedTuple):
 
     def is_quadratic(self) -> bool:
         l1, _, lower, upper = self.columns()
-        return bool(np.all((l1 == 0) & (lower == -math.inf) & (upper == math.inf)))
+        return everywhere((l1 == 0) & (lower == -math.inf) & (upper == math.inf))
 
     def is_separable(self) -> bool:
         return True
@@ -101,6 +103,8 @@ class Separable(NamedTuple):
 
     def open_directions(self, size: int) -> tuple[NDArray[np.bool_], NDArray[np.bool_]] | None:
         l1, l2, lower, upper = self.columns()
+        if everywhere(l1 + l2 > 0):
+            return None
         falls, rises = ((l1 + l2 == 0) & (end == math.inf) for end in (-lower, upper))
         return (np.broadcast_to(falls, size), np.broadcast_to(rises, size)) if np.any(falls | rises) else None
 
@@ -174,6 +178,8 @@ class ElasticNet(Penalty):
         factors, lower, upper = (
             per_item(getattr(self, name), name, n_features) for name in ("factors", "lower", "upper")
         )
+        if factors.ndim == lower.ndim == upper.ndim == 0 and factors == 1 and -lower == upper == math.inf:
+            return Separable(self.l1, self.l2, -math.inf, math.inf, _NO_TABLE)
         factors, lower, upper = np.broadcast_arrays(factors, lower, upper)
         require(lower <= upper, lower, "lower", "must not be above upper")
         held = factors > MAX_MAGNITUDE
@@ -183,7 +189,7 @@ class ElasticNet(Penalty):
         factors, lower, upper = (np.where(held, 0.0, column) for column in (factors, lower, upper))
         columns = self.l1 * factors, self.l2 * factors, lower, upper
         if not lower.ndim:
-            return Separable(*map(float, columns), frozen(np.empty((0, 4))))  # type: ignore[call-arg]
+            return Separable._make([*map(float, columns), _NO_TABLE])
         table = np.repeat(np.stack(np.broadcast_arrays(*columns), axis=1), width, axis=0)
         return Separable(self.l1, self.l2, -math.inf, math.inf, frozen(table))
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastopt.certificate import Certificate, Iterate, l1_reach
 from fastopt.losses.protocol import Loss, has_constant_curvature, is_smooth
-from fastopt.penalties.protocol import Regulariser, is_quadratic, ridge
+from fastopt.penalties.protocol import Regulariser, is_quadratic, is_strongly_convex, ridge
 from fastopt.solvers.base import CALL_COST, Context, Run, Solver
 from fastopt.solvers.cd import CD
 from fastopt.solvers.newton import Newton
@@ -43,10 +43,17 @@ class Auto(Solver):
         return _WatchedRun(context, iterate, second_order)
 
 
+def _is_tiny(context: Context) -> bool:
+    """Whether the interpreter takes more time than the passes."""
+    return context.backend.matrix.n_entries < 2 * CALL_COST
+
+
 def _suits_dual_ascent(context: Context, iterate: Iterate) -> bool:
-    backend, strength = context.backend, np.min(ridge(context.penalty))
+    backend = context.backend
     n_entries, smooth = backend.matrix.n_entries, is_smooth(backend.loss)
-    if SDCA().objection(backend.loss, context.penalty) or not strength > 0 or n_entries < 2 * CALL_COST:
+    if (smooth and _is_tiny(context)) or not is_strongly_convex(context.penalty):
+        return False
+    if SDCA().objection(backend.loss, context.penalty):
         return False
     row_length = n_entries / backend.n_rows
     if smooth and row_length < _LONG_ROW:
@@ -58,7 +65,7 @@ def _suits_dual_ascent(context: Context, iterate: Iterate) -> bool:
         return False
     # How strongly rows disturb each other, which is about the number of epochs that a digit of accuracy takes.
     mean_norm = backend.matrix.line_norms.sum() / backend.n_rows
-    coupling = backend.typical_curvature(iterate.scores) * mean_norm / (strength * backend.n_rows)
+    coupling = backend.typical_curvature(iterate.scores) * mean_norm / (np.min(ridge(context.penalty)) * backend.n_rows)
     return coupling <= (2.5 if smooth else 10)
 
 
@@ -70,7 +77,7 @@ class _WatchedRun(Run):
         super().__init__(self._run.name, context)
         self._start, self._fallback = iterate, fallback
         self._trail: list[tuple[float, float]] | None = []
-        self._passes_before = 0.0
+        self._passes_before = self._effort = 0.0
 
     def step(self) -> float:
         if self._trail is not None and self._is_slow(self._trail):
@@ -79,15 +86,17 @@ class _WatchedRun(Run):
             self._passes_before, self._trail = self._run.passes, None
             self._run = self._fallback.start(self.context, Iterate(better.x, better.scores, reached.at.dual))
         estimate = self._run.step()
-        self.name, self.stalled, self.passes = self._run.name, self._run.stalled, self._passes_before + self._run.passes
+        passes = self._passes_before + self._run.passes
+        self._effort += min(passes - self.passes, 2)  # an epoch has more passes only where they cost next to nothing
+        self.name, self.stalled, self.passes = self._run.name, self._run.stalled, passes
         if self._trail is not None:
-            self._trail.append((self.passes, min(estimate, self._trail[-1][1] if self._trail else math.inf)))
+            self._trail.append((self._effort, min(estimate, self._trail[-1][1] if self._trail else math.inf)))
         return estimate
 
     def _is_slow(self, trail: list[tuple[float, float]]) -> bool:
         """Judged on the latter half of the run, against what the fallback typically takes."""
-        patience = 100 if is_smooth(self.backend.loss) else 1000
-        if len(trail) < 2 * _WINDOW or self.passes < patience / 8:
+        patience = 100 if is_smooth(self.backend.loss) or _is_tiny(self.context) else 1000
+        if len(trail) < 2 * _WINDOW or self._effort < patience / 8:
             return False
         (earlier, was), (now, error) = trail[len(trail) // 2], trail[-1]
         digits_left, digits_gained = np.log10(error / max(self.context.tol, 1e-16)), np.log10(was / error)

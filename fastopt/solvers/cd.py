@@ -13,7 +13,7 @@ from fastopt.certificate import Certificate, Iterate, penalty_of
 from fastopt.elementary import EPSILON
 from fastopt.jit import Floats, Integers, frozen, kernel
 from fastopt.losses.protocol import Loss, has_constant_curvature, is_smooth
-from fastopt.penalties.protocol import Regulariser, feasible, pressures, restricted, ridge
+from fastopt.penalties.protocol import Regulariser, feasible, is_strongly_convex, pressures, restricted
 from fastopt.solvers.base import CALL_COST, Context, Run, Solver, StallWatch
 from fastopt.solvers.coordinate_descent import CoordinateDescent
 from fastopt.solvers.coordinate_model import QuadraticModel, WorkingSet
@@ -53,7 +53,7 @@ class _CdRun(Run):
         self._x, self._z = self._latest.at.x, self._latest.at.scores
         self._damping, self._watch = Damping(self.backend, self._z), StallWatch()
         self._pass_cost = self.backend.matrix.n_entries * self.backend.width + 10 * self._x.size + 8 * CALL_COST
-        self._strongly_convex = bool(np.all(ridge(self.penalty) > 0))
+        self._strongly_convex = is_strongly_convex(self.penalty)
         self.passes = 1.0
 
     def certificate(self) -> Certificate:
@@ -64,6 +64,8 @@ class _CdRun(Run):
         backend, size = self.backend, self.backend.n_coefficients
         pressure = np.empty(size)
         _pressures(self.penalty, frozen(self._x[:size]), frozen(self._latest.at.gradient[:size]), pressure)
+        if backend.matrix.n_entries * backend.width < CALL_COST / 4:  # choosing would cost more than it saved
+            return np.flatnonzero(pressure > -math.inf), True
         pressed = np.flatnonzero(pressure > 0)
         n_free = np.count_nonzero(pressure[pressed] == math.inf)
         room = n_free + max(_LEAST_ROOM, n_free, min(pressed.size, backend.n_rows) // 10)
@@ -92,11 +94,11 @@ class _CdRun(Run):
             descent = CoordinateDescent(self.context, model, penalty)
             opening = size = descent.sweep()
             goal = needed * opening if goal is None else goal
-            for sweeps in range(_MAX_SWEEPS):
+            for _ in range(_MAX_SWEEPS):
                 paid = descent.spent >= (budget if exact else model_cost)
                 if not size > goal or (paid and size <= _MODEL_ACCURACY * opening) or self.context.out_of_time():
                     break
-                size = descent.sweep()
+                size = descent.sweep(goal)
             spent += model_cost + descent.spent
             length = self._search(model, penalty, chosen)
             self._damping.learn(length)

@@ -23,7 +23,9 @@ class CoordinateDescent:
         self._separable = is_separable(penalty)
         self._order = context.rng.permutation(self._w.size if self._separable else penalty.factors.size)
         self._stretches = np.ones(self._order.size)
-        self._sweep_cost = 2.0 * model.lengths.sum() + 20 * self._w.size + CALL_COST / 4
+        work = 2.0 * model.lengths.sum() + 20 * self._w.size
+        self._repeats = 1 + int(CALL_COST / (work + 100)) * self._separable
+        self._sweep_cost = work * self._repeats + CALL_COST / 4
         self._n_pieces = math.ceil(self._sweep_cost / CALL_WORK)
         # Where each recent sweep ended, and its step in the model's own metric.
         self._history: deque[tuple[Floats, Floats]] = deque(maxlen=_REMEMBERED_SWEEPS)
@@ -34,8 +36,8 @@ class CoordinateDescent:
     def _pieces(self, order: Integers) -> list[Integers]:
         return [order] if self._n_pieces == 1 else np.array_split(order, self._n_pieces)
 
-    def sweep(self) -> float:
-        """Sweep once more, and return the size of the sweep's steps."""
+    def sweep(self, goal: float = math.inf) -> float:
+        """Sweep once more, and return the size of the steps. Tiny sweeps are repeated, unless they reach the goal."""
         phase = self._n_sweeps % _SWEEPS_A_LEAP
         if phase == _SWEEPS_A_LEAP - 2:
             self._earlier = self._model.position()
@@ -43,7 +45,7 @@ class CoordinateDescent:
             self._slide()
         before, state = self._w.copy(), (self._model.working, self._model.state, self._penalty)
         if self._separable:
-            progress = sum(sweep(*state, piece) for piece in self._pieces(self._order))
+            progress = sum(sweep(*state, piece, self._repeats, goal * goal) for piece in self._pieces(self._order))
         else:
             scratch = self._stretches, np.empty((5, self._w.size))
             progress = sum(sweep_groups(*state, piece, *scratch) for piece in self._pieces(self._order))

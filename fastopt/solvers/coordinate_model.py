@@ -102,14 +102,18 @@ def _move(working: WorkingSet, model: Model, c: int, new: float) -> None:
 
 
 @kernel
-def sweep(working: WorkingSet, model: Model, penalty: Regulariser, order: Integers) -> float:
-    """Minimise exactly in each of these coefficients in turn, and return Σ curvature·step²."""
+def sweep(working: WorkingSet, model: Model, penalty: Regulariser, order: Integers, repeats: int, goal: float) -> float:
+    """Minimise exactly in each of these coefficients in turn, and return the last repeat's Σ curvature·step²."""
     progress = 0.0
-    for c in order:
-        old, curvature = model.w[c], model.diagonal[c]
-        new = minimiser(penalty, c, curvature * old - model.gradient[c] - _response(working, model, c), curvature)
-        _move(working, model, c, new)
-        progress += curvature * (new - old) ** 2
+    for _ in range(repeats):
+        progress = 0.0
+        for c in order:
+            old, curvature = model.w[c], model.diagonal[c]
+            new = minimiser(penalty, c, curvature * old - model.gradient[c] - _response(working, model, c), curvature)
+            _move(working, model, c, new)
+            progress += curvature * (new - old) ** 2
+        if progress <= goal:
+            break
     return progress
 
 
@@ -245,10 +249,8 @@ class QuadraticModel:
     def hessian(self, chosen: Integers) -> Floats:
         """The model's Hessian in these coefficients: the response to a unit move of each."""
         model = self.state
-        probe = model._replace(
-            start=np.zeros_like(model.w), w=np.zeros_like(model.w), intercept_slopes=np.zeros_like(model.intercept_slopes),
-            rows=model.rows.copy(), coupling=model.coupling.copy(),
-        )  # fmt: skip
+        zeroed = {name: np.zeros_like(getattr(model, name)) for name in ("start", "w", "intercept_slopes")}
+        probe = model._replace(rows=model.rows.copy(), coupling=model.coupling.copy(), **zeroed)
         probe.rows[:, CHANGE::2] = probe.coupling[:, MEAN_CHANGE] = 0
         half = np.zeros((chosen.size, chosen.size))
         for k in range(chosen.size):

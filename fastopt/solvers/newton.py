@@ -13,7 +13,7 @@ from fastopt.certificate import Certificate, Iterate
 from fastopt.elementary import EPSILON
 from fastopt.jit import Floats
 from fastopt.losses.protocol import Loss, has_constant_curvature, is_smooth
-from fastopt.penalties.protocol import Regulariser, is_quadratic, ridge
+from fastopt.penalties.protocol import Regulariser, is_quadratic, is_strongly_convex, ridge
 from fastopt.solvers.base import CALL_COST, Context, Run, Solver, StallWatch
 from fastopt.solvers.damping import Damping
 from fastopt.solvers.multipliers import MultipliersRun
@@ -46,7 +46,7 @@ class _NewtonRun(Run):
         backend = self.backend
         self._ridge = backend.zeros()
         self._ridge[: backend.n_coefficients] = ridge(self.penalty)
-        self._strongly_convex = bool(np.all(ridge(self.penalty) > 0))
+        self._strongly_convex = is_strongly_convex(self.penalty)
         z = backend.scores(iterate.x) if iterate.scores is None else iterate.scores
         self._damping, self._watch = Damping(backend, z), StallWatch()
         self._preconditioner: Diagonal | Cholesky | None = None

@@ -54,8 +54,8 @@ class Cholesky:
         self._scales = np.divide(1, np.sqrt(diagonal), out=np.zeros(diagonal.size), where=diagonal > 0)
         scaled = matrix * self._scales
         scaled *= self._scales[:, None]
-        for jitter in 1e-14 * 100.0 ** np.arange(8):
-            np.fill_diagonal(scaled, 1 + jitter)
+        for exponent in range(-14, 1, 2):
+            scaled.flat[:: diagonal.size + 1] = 1 + 10.0**exponent
             try:
                 self._lower = np.linalg.cholesky(scaled)
                 return

@@ -12,9 +12,10 @@ import numpy as np
 from fastopt.certificate import Certificate, Iterate, penalty_of
 from fastopt.checks import checked_flag
 from fastopt.losses.protocol import Loss, is_smooth, width
-from fastopt.penalties.protocol import Regulariser, is_separable, ridge
-from fastopt.solvers.base import Context, Run, Solver
+from fastopt.penalties.protocol import Regulariser, is_separable, is_strongly_convex, ridge
+from fastopt.solvers.base import CALL_COST, Context, Run, Solver
 from fastopt.solvers.dual_ascent import DUAL, GAP_SAMPLE, Dual
+from fastopt.solvers.sampling import step_work
 from fastopt.vectors import dot
 
 # The most epochs spent on one proximal subproblem.
@@ -55,7 +56,7 @@ class _SdcaRun(Run):
         z = backend.scores(iterate.x) if iterate.scores is None else iterate.scores
         cold = iterate.dual is None and not iterate.x[:-1].any()
         self._dual = dual = Dual(context, iterate.x, backend.typical_curvature(z))
-        self._in_outer_loop = not np.all(ridge(self.penalty) > 0)
+        self._in_outer_loop = not is_strongly_convex(self.penalty)
         dual.couple(dual.natural_stiffness() if self._in_outer_loop else 0.0)
         self._previous, self._momentum_age, self._inner_epochs, self._settled = iterate.x, 0, 0, False
         self._estimates: list[float] = []
@@ -93,6 +94,10 @@ class _SdcaRun(Run):
 
     def _revisit(self) -> None:
         """While a few rows hold most of the gain, as those off their bounds do in an SVM, sweep just those again."""
+        if repeats := int(CALL_COST / (step_work(self.backend) * self._rows.size)):  # choosing would cost more
+            self._dual.sweep(np.tile(self._rows, repeats))
+            self.passes += repeats
+            return
         rows, gains = self._rows, self._dual.gains[self._rows]
         n_rows, average, budget = rows.size, gains.mean(), float(rows.size)
         while budget > 0:
