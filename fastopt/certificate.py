@@ -25,11 +25,18 @@ class Iterate(NamedTuple):
 
 
 class Certificate(NamedTuple):
-    at: Iterate  # complete, with a dual that is balanced against the intercept
+    x: Floats
+    scores: Floats
+    dual: Floats  # balanced against the intercept
+    gradient: Floats
     objective: float
     partial_gap: float  # leaves out any pull in a direction that the penalty leaves open
     stationarity: float  # the largest such pull, as a cosine between a column and the dual; 0 if there is none
     floor: float  # how much of the objective rounding can account for
+
+    @property
+    def at(self) -> Iterate:
+        return Iterate(self.x, self.scores, self.dual, self.gradient)
 
     @property
     def gap(self) -> float:
@@ -101,7 +108,7 @@ def certify(backend: CpuBackend, penalty: Regulariser, iterate: Iterate) -> Cert
         stationarity = max(stationarity - math.sqrt(blur / objective), TINY)
     # No loss or penalty is negative, so the objective bounds its own excess.
     floor = 2 * rounding + blur if math.isfinite(gap) else blur
-    return Certificate(Iterate(x, z, u, gradient), objective, min(gap, objective), stationarity, floor)
+    return Certificate(x, z, u, gradient, objective, min(gap, objective), stationarity, floor)
 
 
 def _stationarity(backend: CpuBackend, penalty: Regulariser, u: Floats, slopes: Floats) -> float:

@@ -144,7 +144,7 @@ class Driver:
         self.latest, self._context.objective = certificate, certificate.objective
         seconds = time.perf_counter() - self._began
         self._entries.append((epoch, self._run.passes, seconds, certificate.objective, certificate.gap))
-        self._cause = self._separation.by_point(certificate.at.x) if epoch else self._separation.by_intercept()
+        self._cause = self._separation.by_point(certificate.x) if epoch else self._separation.by_intercept()
         if self._cause:
             status = Status.NO_OPTIMUM
         elif not math.isfinite(certificate.objective):
@@ -159,9 +159,9 @@ class Driver:
 
     def _result(self, status: Status) -> Result:
         problem, latest = self.problem, self.latest
-        coef, intercept = problem.model_at(latest.at.x)
+        coef, intercept = problem.model_at(latest.x)
         history = History(*np.array(self._entries).T)
-        dual = None if problem.score_shape else frozen(latest.at.dual)
+        dual = None if problem.score_shape else frozen(latest.dual)
         return Result(
             coef, intercept, latest.objective, latest.gap, status, self._run.name, history, problem.loss,
             problem.classes, dual,

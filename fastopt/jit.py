@@ -92,7 +92,7 @@ def _compile_as(function: Callable[..., Any], choose: Callable[..., Any], option
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
     """A read-only view. Writable and read-only arrays would each compile their own kernel."""
     view = array.view(np.ndarray)
-    view.setflags(False)
+    view.setflags(False)  # type: ignore[call-arg]  # the keyword takes twice as long
     return view
 
 

@@ -34,13 +34,13 @@ def largest_strength(problem: Problem, backend: CpuBackend, options: Options) ->
 
     null = certify(backend, problem.regulariser, Iterate(problem.null_point(backend)))
     if problem.penalty is not None and not problem.penalty.l1:
-        gain = gap_of(at_strength(problem, 1).regulariser, null.at.x[:size], null.at.gradient[:size])
-        mean_loss = backend.value(null.at.scores)
+        gain = gap_of(at_strength(problem, 1).regulariser, null.x[:size], null.gradient[:size])
+        mean_loss = backend.value(null.scores)
         return 100 * gain / mean_loss if gain > 0 < mean_loss else 1.0, null.at
 
     # The intercept and any unpenalised features are fitted first, under a strength that holds the others still.
     faint, holding = at_strength(problem, _FAINT).regulariser, 0.0
-    while (top := _FAINT / l1_reach(faint, null.at.gradient[:size])) > holding:
+    while (top := _FAINT / l1_reach(faint, null.gradient[:size])) > holding:
         null = solve(holding := 2 * top, null.at)
     if top == _FAINT:  # no coefficient would move at any strength
         return 1.0, null.at
@@ -49,7 +49,7 @@ def largest_strength(problem: Problem, backend: CpuBackend, options: Options) ->
 
     # At a kink the gradient is one of many, and `top` is only a bound. The exact strength is the most that any fit
     # gains for each unit of its L1 penalty, which Dinkelbach's iteration climbs to in a few steps.
-    null_loss, strength, found = backend.value(null.at.scores), top / 2, None
+    null_loss, strength, found = backend.value(null.scores), top / 2, None
     for _ in range(_MAX_ROUNDS):
         fit = solve(strength, null.at)
         if not fit.objective < null.objective * (1 - 1000 * _TIGHT):
@@ -57,5 +57,5 @@ def largest_strength(problem: Problem, backend: CpuBackend, options: Options) ->
                 break
             strength /= 2
             continue
-        strength = found = _FAINT * (null_loss - backend.value(fit.at.scores)) / penalty_of(faint, fit.at.x[:size])
-    return (found, null.at._replace(dual=fit.at.dual, gradient=None)) if found else (top, null.at)
+        strength = found = _FAINT * (null_loss - backend.value(fit.scores)) / penalty_of(faint, fit.x[:size])
+    return (found, null.at._replace(dual=fit.dual, gradient=None)) if found else (top, null.at)

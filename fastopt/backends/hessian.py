@@ -85,7 +85,7 @@ class Hessian:
         self._curvatures = frozen(backend.curvatures(z))
         shares = self._curvatures
         self._own = frozen(backend.weighted(shares if backend.width == 1 else shares * (1 - shares)))
-        self._n_curved = np.count_nonzero(self._own) if backend.width == 1 else backend.n_rows
+        self._n_curved = int(np.count_nonzero(self._own)) if backend.width == 1 else backend.n_rows
         row_length = self._matrix.n_entries / backend.n_rows
         entries = self._n_curved * row_length * backend.width
         self.product_cost = 2 * entries / (1 if self._matrix.is_sparse and backend.width == 1 else _DENSE_SPEEDUP)

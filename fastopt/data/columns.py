@@ -1,6 +1,7 @@
 """Column access to a matrix, copying out of row storage only the columns that are asked for."""
 
 import threading
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,6 +59,8 @@ class Columns:
     def __init__(self, matrix: Matrix, threads: Threads) -> None:
         self._matrix, self._threads, self._lock = matrix, threads, threading.Lock()
         self._counts: Integers | None = None
+        self._values: NDArray[Any]
+        self._indices: NDArray[Any]
         self._reserve(0)
 
     def lacks(self, columns: Integers) -> NDArray[np.bool_]:
@@ -71,7 +74,7 @@ class Columns:
             return matrix.source.indptr[columns + 1] - matrix.source.indptr[columns]
         if self._counts is None:
             self._lanes = matrix.deal(self._threads, private=matrix.shape[1])
-            counts = np.zeros((len(self._lanes), matrix.shape[1]), self._indices.dtype)
+            counts: Integers = np.zeros((len(self._lanes), matrix.shape[1]), self._indices.dtype)
             self._threads.run(lambda lane, piece: _count(matrix.lines, *piece, counts[lane]), self._lanes)
             self._counts = counts
         return self._counts[:, columns].sum(axis=0, dtype=np.int64)

@@ -23,7 +23,7 @@ LOSSES: dict[str, Any] = {
 
 def resolve_loss(loss: str | Loss) -> Loss:
     """The loss with this name or these parameters, which become floats so that they all share one compilation."""
-    if type(loss) not in LOSSES.values():
+    if isinstance(loss, str) or type(loss) not in LOSSES.values():
         check_choice(loss, "loss", LOSSES)
         return LOSSES[loss]()
     parameters = loss._asdict().items()

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -74,7 +74,7 @@ class Groups(NamedTuple):
         for c in range(first, last):
             out[c] = pulls[c] * norm / ((stiffness[c] + l2) * norm + l1)
 
-    def _per_member(self, per_group: NDArray[np.generic]) -> NDArray[np.generic]:
+    def _per_member(self, per_group: NDArray[Any]) -> NDArray[Any]:
         spread = np.empty(self.members.size, per_group.dtype)
         spread[self.members] = np.repeat(per_group, np.diff(self.starts))
         return spread

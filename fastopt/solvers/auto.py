@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastopt.certificate import Certificate, Iterate, l1_reach
+from fastopt.jit import Floats
 from fastopt.losses.protocol import Loss, has_constant_curvature, is_smooth
 from fastopt.penalties.protocol import Regulariser, is_quadratic, is_strongly_convex, ridge
 from fastopt.solvers.base import CALL_COST, Context, Run, Solver
@@ -32,13 +33,13 @@ class Auto(Solver):
 
     def start(self, context: Context, iterate: Iterate) -> Run:
         second_order = Newton() if is_quadratic(context.penalty) else CD()
-        if iterate.scores is None:
-            iterate = iterate._replace(scores=context.backend.scores(iterate.x))
-        if not _suits_dual_ascent(context, iterate):
+        z = context.backend.scores(iterate.x) if iterate.scores is None else iterate.scores
+        iterate = iterate._replace(scores=z)
+        if not _suits_dual_ascent(context, z):
             return second_order.start(context, iterate)
         if not is_quadratic(context.penalty):
-            iterate = context.certify(iterate).at
-            if l1_reach(context.penalty, iterate.gradient[:-1]) > 0.01:  # few columns will matter
+            iterate = (opening := context.certify(iterate)).at
+            if l1_reach(context.penalty, opening.gradient[:-1]) > 0.01:  # few columns will matter
                 return second_order.start(context, iterate)
         return _WatchedRun(context, iterate, second_order)
 
@@ -48,7 +49,7 @@ def _is_tiny(context: Context) -> bool:
     return context.backend.matrix.n_entries < 2 * CALL_COST
 
 
-def _suits_dual_ascent(context: Context, iterate: Iterate) -> bool:
+def _suits_dual_ascent(context: Context, z: Floats) -> bool:
     backend = context.backend
     n_entries, smooth = backend.matrix.n_entries, is_smooth(backend.loss)
     if (smooth and _is_tiny(context)) or not is_strongly_convex(context.penalty):
@@ -65,7 +66,7 @@ def _suits_dual_ascent(context: Context, iterate: Iterate) -> bool:
         return False
     # How strongly rows disturb each other, which is about the number of epochs that a digit of accuracy takes.
     mean_norm = backend.matrix.line_norms.sum() / backend.n_rows
-    coupling = backend.typical_curvature(iterate.scores) * mean_norm / (np.min(ridge(context.penalty)) * backend.n_rows)
+    coupling = backend.typical_curvature(z) * mean_norm / (np.min(ridge(context.penalty)) * backend.n_rows)
     return coupling <= (2.5 if smooth else 10)
 
 
@@ -82,9 +83,9 @@ class _WatchedRun(Run):
     def step(self) -> float:
         if self._trail is not None and self._is_slow(self._trail):
             reached, start = self._run.certificate(), self.context.certify(self._start)
-            better = reached.at if reached.objective < start.objective else start.at
+            better = reached if reached.objective < start.objective else start
             self._passes_before, self._trail = self._run.passes, None
-            self._run = self._fallback.start(self.context, Iterate(better.x, better.scores, reached.at.dual))
+            self._run = self._fallback.start(self.context, Iterate(better.x, better.scores, reached.dual))
         estimate = self._run.step()
         passes = self._passes_before + self._run.passes
         self._effort += min(passes - self.passes, 2)  # an epoch has more passes only where they cost next to nothing

@@ -50,7 +50,7 @@ class _CdRun(Run):
     def __init__(self, name: str, context: Context, iterate: Iterate) -> None:
         super().__init__(name, context)
         self._latest = context.certify(iterate if iterate.gradient is not None else iterate._replace(dual=None))
-        self._x, self._z = self._latest.at.x, self._latest.at.scores
+        self._x, self._z = self._latest.x, self._latest.scores
         self._damping, self._watch = Damping(self.backend, self._z), StallWatch()
         self._pass_cost = self.backend.matrix.n_entries * self.backend.width + 10 * self._x.size + 8 * CALL_COST
         self._strongly_convex = is_strongly_convex(self.penalty)
@@ -63,11 +63,11 @@ class _CdRun(Run):
         """The working coefficients, and whether they include all that are pressed to move."""
         backend, size = self.backend, self.backend.n_coefficients
         pressure = np.empty(size)
-        _pressures(self.penalty, frozen(self._x[:size]), frozen(self._latest.at.gradient[:size]), pressure)
+        _pressures(self.penalty, frozen(self._x[:size]), frozen(self._latest.gradient[:size]), pressure)
         if backend.matrix.n_entries * backend.width < CALL_COST / 4:  # choosing would cost more than it saved
             return np.flatnonzero(pressure > -math.inf), True
         pressed = np.flatnonzero(pressure > 0)
-        n_free = np.count_nonzero(pressure[pressed] == math.inf)
+        n_free = int(np.count_nonzero(pressure[pressed] == math.inf))
         room = n_free + max(_LEAST_ROOM, n_free, min(pressed.size, backend.n_rows) // 10)
         if pressed.size <= room:
             return pressed, True

@@ -190,19 +190,15 @@ class QuadraticModel:
         curvatures = backend.weighted(shares)
         rows, coupling = np.zeros((width, n_rows, 2)), np.zeros((n_rows if width > 1 else 0, 2))
         rows[:, :, CURVATURE] = curvatures.reshape(n_rows, width).T
+        gradient, diagonal, dampings = np.empty((3, size))
+        sums, means = np.zeros((2, size, width))
         self.state = model = Model(
-            w,
-            w.copy(),
-            *np.empty((3, size)),
-            *np.zeros((2, size, width)),
-            np.zeros(width),
-            rows.reshape(width, -1),
-            coupling,
+            w, w.copy(), gradient, diagonal, dampings, sums, means, np.zeros(width), rows.reshape(width, -1), coupling
         )
-        measured = frozen(slopes), frozen(curvatures), frozen(shares), model
+        slopes, curvatures, shares = frozen(slopes), frozen(curvatures), frozen(shares)
         ends = np.cumsum(lengths) * (2 * width)
         lanes = backend.threads.deal(size, lambda c: int(ends[c - 1]) if c else 0)
-        backend.threads.run(lambda _, piece: _measure(working, *piece, *measured), lanes)
+        backend.threads.run(lambda _, piece: _measure(working, *piece, slopes, curvatures, shares, model), lanes)
 
         self._inverse, self._intercept_gradient = np.zeros((width, width)), slopes.reshape(n_rows, width).sum(axis=0)
         if width > 1:
@@ -234,7 +230,7 @@ class QuadraticModel:
     def value(self) -> float:
         """The model's change in the loss, but for a constant."""
         model, step = self.state, self.state.w - self.state.start
-        centring = model.intercept_slopes @ self._inverse @ model.intercept_slopes
+        centring = float(model.intercept_slopes @ self._inverse @ model.intercept_slopes)
         return (
             dot(step, model.gradient + model.damping * step / 2)
             + (_row_curvature(model.rows, model.coupling) - centring) / 2

@@ -6,7 +6,7 @@ from fastopt.data.rows import NONZERO, Rows, Squares, entry, look_ahead, row_add
 from fastopt.elementary import TINY
 from fastopt.jit import Floats, Integers, aligned_table, kernel, unsigned
 from fastopt.losses.protocol import Loss, conjugate, dual_step, value
-from fastopt.penalties.protocol import Regulariser, is_quadratic, minimiser, ridge, simplest
+from fastopt.penalties.protocol import Regulariser, is_quadratic, is_strongly_convex, minimiser, ridge, simplest
 from fastopt.solvers.base import Context
 from fastopt.solvers.copies import ROUND_WORK, average, caution, count_copies
 from fastopt.solvers.sampling import in_pieces, shuffled, step_work
@@ -68,7 +68,7 @@ def _settle(penalty: Regulariser, lines: Floats, points: Floats, start: int, sto
 
 
 def is_plain_ridge(penalty: Regulariser) -> bool:
-    return is_quadratic(penalty) and np.ndim(ridge(penalty)) == 0 and ridge(penalty) > 0
+    return is_quadratic(penalty) and np.ndim(ridge(penalty)) == 0 and is_strongly_convex(penalty)
 
 
 class Dual:

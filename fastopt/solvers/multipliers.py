@@ -31,9 +31,7 @@ class MultipliersRun(Run):
         backend, shift = self.backend, self._softness * self._dual
         smoothed = backend.with_loss(Envelope(backend.loss, self._softness), shift)
         tol = _INNER_ACCURACY * max(min(self._latest.error, 0.1), self.context.tol)
-        run = self._solver.start(
-            dataclasses.replace(self.context, backend=smoothed, tol=tol), Iterate(self._latest.at.x)
-        )
+        run = self._solver.start(dataclasses.replace(self.context, backend=smoothed, tol=tol), Iterate(self._latest.x))
         solved = False
         for _ in range(_MAX_INNER_STEPS):
             estimate = run.step()
@@ -44,7 +42,7 @@ class MultipliersRun(Run):
         inner = run.certificate()
         self._latest = self.context.certify(inner.at._replace(scores=None))
         if solved:
-            self._dual = inner.at.dual
+            self._dual = inner.dual
             self._softness = max(self._softness / 3, self._least_softness)
         self.stalled = self._watch.sees_no_progress(self._latest.objective, self._latest.error)
         return self._latest.error

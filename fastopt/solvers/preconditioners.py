@@ -57,7 +57,7 @@ class Cholesky:
         for exponent in range(-14, 1, 2):
             scaled.flat[:: diagonal.size + 1] = 1 + 10.0**exponent
             try:
-                self._lower = np.linalg.cholesky(scaled)
+                self._lower: Floats = np.linalg.cholesky(scaled)
                 return
             except np.linalg.LinAlgError:
                 continue

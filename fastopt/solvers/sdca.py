@@ -68,8 +68,8 @@ class _SdcaRun(Run):
             return
         self._opening = opening = context.certify(iterate._replace(scores=z))
         if not cold and (self._in_outer_loop or opening.partial_gap < opening.objective):
-            dual.samples[:, DUAL] = opening.at.dual
-            dual.place(iterate.x, opening.at.gradient)
+            dual.samples[:, DUAL] = opening.dual
+            dual.place(iterate.x, opening.gradient)
         else:
             dual.place(iterate.x, backend.zeros())
 

@@ -1,0 +1,1 @@
+"""Benchmarks: `asv run` tracks the `bench_*` modules, and `python -m asv_benches.compare` races other libraries."""

@@ -1,0 +1,1 @@
+"""fastopt beside other libraries, to the same accuracy. docs/benchmarks.md gives the method."""

@@ -1,0 +1,169 @@
+"""Problems large enough for threads, working sets and `auto`'s choices, judged by sparse NumPy arithmetic."""
+
+import functools
+import gc
+import multiprocessing
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from reference import LOSSES, random_case
+from scipy.special import expit, softmax
+
+import fastopt as fo
+from fastopt.threads import Threads
+
+SLOPES = {
+    "squared": lambda y, z: z - y,
+    "logistic": lambda y, z: -y * expit(-y * z),
+    "multinomial": lambda y, z: softmax(z, axis=1) - np.eye(z.shape[1])[y.astype(int)],
+}
+MATRICES = {
+    "tall": lambda: fo.datasets.documents(60_000, 3000, 50),
+    "wide": lambda: fo.datasets.documents(3000, 60_000, 150),
+    "short rows": lambda: fo.datasets.categories(100_000, [5, 30, 200, 2000]),
+    "dense": lambda: np.random.default_rng(0).random((8000, 40)) @ np.random.default_rng(1).random((40, 150)) / 40,
+}
+
+
+@functools.cache
+def data(matrix, loss):
+    X = MATRICES[matrix]()
+    return X, fo.datasets.planted_targets(X, loss, n_classes=3)
+
+
+def problem_on(matrix, loss="logistic", l1=0.0, l2=1.0):
+    X, y = data(matrix, loss)
+    return fo.Problem(X, y, loss, fo.ElasticNet(l1=l1 / y.size, l2=l2 / y.size))
+
+
+@pytest.mark.parametrize("n_threads", [1, 2, 5])
+@pytest.mark.parametrize("l1", [0.0, 0.3])
+@pytest.mark.parametrize("loss", SLOPES)
+@pytest.mark.parametrize("matrix", MATRICES)
+def test_the_optimality_conditions_hold(matrix, loss, l1, n_threads):
+    X, y = data(matrix, loss)
+    result = fo.solve(problem_on(matrix, loss, l1), tol=1e-10, n_threads=n_threads)
+    w, z = result.coef, X @ result.coef + result.intercept
+    total = LOSSES[loss](y, z).sum() + l1 * np.abs(w).sum() + np.sum(w * w) / 2
+    assert result.objective == pytest.approx(total / y.size, rel=1e-11)
+    slopes = SLOPES[loss](y, z)
+    gradient = X.T @ (slopes - slopes.mean(axis=0)) + w
+    least = np.where(w != 0, gradient + l1 * np.sign(w), np.maximum(np.abs(gradient) - l1, 0))
+    assert np.sum(least**2) / 2 <= 1e-7 * total  # a bound on the excess, by strong convexity
+    assert np.abs(slopes.mean(axis=0)).max() < 1e-5
+
+
+@pytest.mark.parametrize("n_threads", [1, 2, 4])
+@pytest.mark.parametrize(("loss", "l1"), [("logistic", 0.0), ("logistic", 0.1), ("hinge", 0.0)])
+def test_threaded_dual_ascent_agrees_with_coordinate_descent(loss, l1, n_threads):
+    problem = problem_on("tall", loss, l1, l2=10)
+    dual, primal = (fo.solve(problem, solver, tol=1e-5, n_threads=n_threads) for solver in ("sdca", "cd"))
+    assert -primal.gap <= dual.objective - primal.objective <= dual.gap
+
+
+@pytest.mark.parametrize(
+    ("matrix", "options", "expected"),
+    [
+        ("tall", {}, "sdca"),
+        ("wide", {"l2": 0.01}, "sdca"),
+        ("tall", {"l2": 0.001}, "newton"),
+        ("short rows", {}, "newton"),
+        ("tall", {"loss": "multinomial"}, "newton"),
+        ("wide", {"l1": 0.3, "l2": 0}, "cd"),
+    ],
+)
+def test_auto_follows_its_rules(matrix, options, expected):
+    assert fo.solve(problem_on(matrix, **options), n_threads=2).solver == expected
+
+
+def test_auto_leaves_dual_ascent_when_it_is_slow():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((300, 5)) @ rng.standard_normal((5, 400)) + 0.01 * rng.standard_normal((300, 400))
+    problem, names = fo.Problem(X, rng.integers(2, size=300), "logistic", fo.L2(1e-6)), []
+    result = fo.solve(problem, callback=lambda so_far: names.append(so_far.solver))
+    assert (names[0], result.solver, result.converged) == ("sdca", "newton", True)
+
+
+def bits(solver):
+    problem = problem_on("tall", l1=1.0 if solver == "cd" else 0.0)
+    return fo.solve(problem, solver, n_threads=2).coef.tobytes()
+
+
+def test_solves_in_threads_give_the_serial_bits():
+    solvers = ["sdca", "newton", "cd", "saga"]
+    serial = list(map(bits, solvers))
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(bits, solvers * 2)) == serial * 2
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork here")
+def test_a_forked_child_gives_the_parents_bits():
+    solvers = ["sdca", "newton", "cd"]
+    in_parent = list(map(bits, solvers))
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.map_async(bits, solvers).get(120) == in_parent
+
+
+def test_a_workers_share_of_the_cores_is_respected(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    threads = Threads.of(None)
+    assert set(threads.run(lambda *_: threading.get_ident(), [[0]] * 8)) == {threading.get_ident()}
+
+
+def peak_bytes(job):
+    tracemalloc.start()
+    try:
+        job()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@functools.cache
+def long_rows():
+    X = fo.datasets.documents(10_000, 10_000, 1000).astype(np.float32)
+    return X, fo.datasets.planted_targets(X, "logistic")
+
+
+@pytest.mark.parametrize("solver", ["sdca", "saga", "svrg", "newton"])
+def test_row_solvers_need_only_a_few_vectors(solver):
+    X, y = long_rows()
+
+    def job():
+        fo.solve(fo.Problem(X, y, "logistic", fo.L2(1e-4)), solver, n_threads=2)
+
+    job()
+    assert peak_bytes(job) < 20 * 8 * sum(X.shape) < X.data.nbytes / 5
+
+
+@pytest.mark.parametrize(("layout", "copies"), [(sp.csr_array, 1), (sp.csc_array, 0)])
+def test_the_column_solver_holds_at_most_one_copy(layout, copies):
+    X, y = layout(long_rows()[0]), long_rows()[1]
+
+    def job():
+        fo.solve(fo.Problem(X, y, "logistic", fo.L1(2e-5)), "cd", n_threads=2)
+
+    job()
+    assert peak_bytes(job) < copies * (X.data.nbytes + X.indices.nbytes) + 60 * 8 * sum(X.shape)
+
+
+def test_repeated_fits_leave_nothing_behind():
+    case = random_case(l1=0.01, l2=0.01)
+
+    def objects_after(count):
+        for _ in range(count):
+            case.solve("cd"), case.solve("sdca")
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    objects_after(1)
+    tracemalloc.start()
+    try:
+        assert -objects_after(50) + objects_after(300) < 20_000
+    finally:
+        tracemalloc.stop()
