@@ -4,7 +4,9 @@ import dataclasses
 
 from fastopt.backends.cpu import CpuBackend
 from fastopt.certificate import Certificate, Iterate, certify, gap_of, l1_reach, penalty_of
+from fastopt.checks import MAX_MAGNITUDE
 from fastopt.driver import Driver
+from fastopt.jit import Floats
 from fastopt.losses.protocol import is_smooth
 from fastopt.options import Options
 from fastopt.problem import Problem
@@ -39,23 +41,35 @@ def largest_strength(problem: Problem, backend: CpuBackend, options: Options) ->
         return 100 * gain / mean_loss if gain > 0 < mean_loss else 1.0, null.at
 
     # The intercept and any unpenalised features are fitted first, under a strength that holds the others still.
-    faint, holding = at_strength(problem, _FAINT).regulariser, 0.0
-    while (top := _FAINT / l1_reach(faint, null.gradient[:size])) > holding:
-        null = solve(holding := 2 * top, null.at)
-    if top == _FAINT:  # no coefficient would move at any strength
+    faint = at_strength(problem, _FAINT).regulariser
+    resting = penalty_of(faint, null.x[:size])  # above 0 only if the bounds exclude 0
+
+    def moved(fit: Certificate) -> float:
+        return (penalty_of(faint, fit.x[:size]) - resting) / _FAINT
+
+    def pull(gradient: Floats) -> float:
+        reach = l1_reach(faint, gradient[:size])
+        return _FAINT / reach if reach < 1 else 0.0
+
+    holding = 2 * pull(backend.gradient(backend.derivatives(null.scores))) or 1.0
+    while moved(fit := solve(holding, null.at)) > 0 and holding < MAX_MAGNITUDE:
+        holding *= 4
+    null, top = fit, pull(fit.gradient)
+    if not top:  # no coefficient would move at any strength
         return 1.0, null.at
     if is_smooth(backend.loss):
         return top, null.at
 
     # At a kink the gradient is one of many, and `top` is only a bound. The exact strength is the most that any fit
-    # gains for each unit of its L1 penalty, which Dinkelbach's iteration climbs to in a few steps.
+    # gains for each unit of its penalty, which Dinkelbach's iteration climbs to in a few steps.
     null_loss, strength, found = backend.value(null.scores), top / 2, None
     for _ in range(_MAX_ROUNDS):
         fit = solve(strength, null.at)
-        if not fit.objective < null.objective * (1 - 1000 * _TIGHT):
-            if found:
-                break
+        gain = null_loss - backend.value(fit.scores)
+        if moved(fit) > 0 and gain - strength * moved(fit) > 1000 * _TIGHT * null_loss:
+            strength = found = gain / moved(fit)
+        elif found:
+            break
+        else:
             strength /= 2
-            continue
-        strength = found = _FAINT * (null_loss - backend.value(fit.scores)) / penalty_of(faint, fit.x[:size])
     return (found, null.at._replace(dual=fit.dual, gradient=None)) if found else (top, null.at)

@@ -1,6 +1,7 @@
 """The objective in dense NumPy and in cvxpy. Neither shares any arithmetic with the package."""
 
 import functools
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -133,7 +134,9 @@ class Case:
         bounds = [w[j] >= lower[j] for j in np.flatnonzero(np.isfinite(lower))]
         bounds += [w[j] <= upper[j] for j in np.flatnonzero(np.isfinite(upper))]
         tight = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), 1e-11)
-        cp.Problem(cp.Minimize(total), bounds).solve("CLARABEL", **tight)
+        with warnings.catch_warnings():  # it may stop short of these; `check_solved` demands agreement from both sides
+            warnings.filterwarnings("ignore", "Solution may be inaccurate")
+            cp.Problem(cp.Minimize(total), bounds).solve("CLARABEL", **tight)
         return np.clip(w.value.T, lower, upper).T, b.value[0] * self.intercept
 
     @property

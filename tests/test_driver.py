@@ -27,11 +27,12 @@ def test_a_limit_ends_the_run_with_a_true_gap_and_a_warning(solver, limit, epoch
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_a_callback_sees_each_epoch_and_can_end_the_run(solver):
     seen = []
-    result = CASE.solve(solver, tol=0, callback=lambda so_far: seen.append(so_far) or len(seen) == 2)
-    assert result.status == "callback"
-    assert [so_far.history.epochs[-1] for so_far in seen] == [1, 2]
+    result = CASE.solve(solver, callback=seen.append)
+    assert [so_far.history.epochs[-1] for so_far in seen] == list(range(1, int(result.history.epochs[-1]) + 1))
     for so_far in seen:
         CASE.check_claims(so_far)
+    stopped = CASE.solve(solver, tol=0, callback=lambda _: True)
+    assert (stopped.status, stopped.history.epochs[-1]) == ("callback", 1)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)

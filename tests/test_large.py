@@ -164,6 +164,7 @@ def test_repeated_fits_leave_nothing_behind():
     objects_after(1)
     tracemalloc.start()
     try:
-        assert -objects_after(50) + objects_after(300) < 20_000
+        settled = objects_after(600)  # the interpreter's free lists fill first
+        assert objects_after(600) - settled < 20_000
     finally:
         tracemalloc.stop()

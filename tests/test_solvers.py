@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from reference import LOSSES, SOLVERS, random_case, solvers_for
+from reference import KINKED, LOSSES, SOLVERS, random_case, solvers_for
 
 import fastopt as fo
 
@@ -48,7 +48,13 @@ def test_solvers_reach_the_optimum_or_refuse_by_name(loss, penalty, variant):
 def test_more_columns_than_rows(loss, penalty):
     case = random_case(loss, (40, 150), density=0.15, **PENALTIES[penalty])
     for solver in solvers_for(case):
-        case.check_solved(case.solve(solver))
+        case.check_solved(case.solve(solver, max_epochs=30_000))  # a lasso this near to interpolating is slow for SAGA
+
+
+@pytest.mark.parametrize("loss", KINKED)
+def test_dual_ascent_settles_on_a_kink_under_a_weak_penalty(loss):
+    case = random_case(loss, (1000, 200), density=0.05, l2=1e-4)
+    case.check_solved(case.solve("sdca", max_epochs=2000))
 
 
 SETTINGS = [

@@ -87,6 +87,7 @@ class CpuBackend:
         self.n_rows, self.n_features = matrix.shape
         self.width = width(loss)
         self.n_coefficients = self.n_features * self.width
+        self.is_weighted = bool((samples.weights != samples.weights[0]).any())
         self._ignored = np.flatnonzero(samples.weights == 0)
         self._lanes = threads.deal(self.n_rows, lambda i: i * self.width * _LOSS_WORK)
         # Made on first use, and shared with copies.
@@ -96,6 +97,10 @@ class CpuBackend:
         if "spreads" not in self._shared:
             self._shared["spreads"] = spreads(self.matrix, self.samples.weights, self.threads, self.fit_intercept)
         return self._shared["spreads"]
+
+    def mean_row_norm(self) -> float:
+        """The weighted mean of ‖xᵢ‖²."""
+        return dot(self.samples.weights, self.matrix.by_rows.line_norms)
 
     def columns(self) -> Columns:
         return self._shared.get("columns") or self._shared.setdefault("columns", Columns(self.matrix, self.threads))

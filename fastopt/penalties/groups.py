@@ -106,7 +106,7 @@ def _dot(groups: Groups, g: int, a: Floats, b: Floats) -> float:
     return total
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class GroupLasso(Penalty):
     """Σ over groups g of factors_g·(l1·‖w_g‖ + l2·‖w_g‖²/2), which keeps or drops each group as a whole.
 

@@ -22,6 +22,12 @@ class Penalty(abc.ABC):
     l1: float
     l2: float
 
+    def __repr__(self) -> str:
+        """The settings that are not at their defaults, with arrays cut short."""
+        given = {name: value for name, value in vars(self).items() if np.any(value != getattr(type(self), name, 0))}
+        shown = (f"{name}={f'<{value.size:,} values>' if np.ndim(value) else value}" for name, value in given.items())
+        return f"{type(self).__name__}({', '.join(shown)})"
+
     @abc.abstractmethod
     def bind(self, n_features: int, width: int, column_factors: Floats | None) -> Regulariser:
         """The penalty on `width` coefficients a feature, where the columns were multiplied by these factors."""

@@ -169,11 +169,6 @@ class ElasticNet(Penalty):
         require(upper >= -MAX_MAGNITUDE, upper, "upper", "must be a number or inf")
         self.__dict__.update(factors=factors, lower=lower, upper=upper)
 
-    def __repr__(self) -> str:
-        defaults = {"l1": 0, "l2": 0, "factors": 1, "lower": -math.inf, "upper": math.inf}
-        given = {name: getattr(self, name) for name in defaults if np.any(getattr(self, name) != defaults[name])}
-        return f"{type(self).__name__}({', '.join(f'{name}={value}' for name, value in given.items())})"
-
     def bind(self, n_features: int, width: int, column_factors: Floats | None) -> Separable:
         factors, lower, upper = (
             per_item(getattr(self, name), name, n_features) for name in ("factors", "lower", "upper")

@@ -65,7 +65,7 @@ def _suits_dual_ascent(context: Context, z: Floats) -> bool:
     if smooth and row_length < _LONG_ROW * backend.threads.lanes / 2:  # whole passes share out among threads
         return False
     # How strongly rows disturb each other, which is about the number of epochs that a digit of accuracy takes.
-    mean_norm = backend.matrix.line_norms.sum() / backend.n_rows
+    mean_norm = backend.mean_row_norm()
     coupling = backend.typical_curvature(z) * mean_norm / (np.min(ridge(context.penalty)) * backend.n_rows)
     return coupling <= (2.5 if smooth else 10)
 

@@ -43,9 +43,13 @@ class Model(NamedTuple):
 
 @kernel
 def _measure(
-    working: WorkingSet, first: int, last: int, slopes: Floats, curvatures: Floats, shares: Floats, model: Model
-) -> None:
-    """Fill in the gradient, diagonal and sums, and leave each column's sum of squares in `damping`."""
+    working: WorkingSet, first: int, last: int, slopes: Floats, curvatures: Floats, shares: Floats, weights: Floats,
+    model: Model,
+) -> None:  # fmt: skip
+    """Fill in the gradient, diagonal and sums, and leave each column's mean square in `damping`.
+
+    If all rows weigh the same, `weights` holds just one number.
+    """
     width = model.sums.shape[1]
     for c in range(first, last):
         start, stop = span(working.columns, working.lines[c])
@@ -57,7 +61,7 @@ def _measure(
             gradient += x * slopes[at]
             total += x * curvatures[at]
             diagonal += x * x * curvatures[at]
-            squares += x * x
+            squares += x * x * (weights[i] if weights.size > 1 else weights[0])
         for position in range(start, stop if width > 1 else start):
             i, x = entry(working.columns, position, start)
             row = i * unsigned(width)
@@ -196,9 +200,12 @@ class QuadraticModel:
             w, w.copy(), gradient, diagonal, dampings, sums, means, np.zeros(width), rows.reshape(width, -1), coupling
         )
         slopes, curvatures, shares = frozen(slopes), frozen(curvatures), frozen(shares)
+        weights = backend.samples.weights[: None if backend.is_weighted else 1]
         ends = np.cumsum(lengths) * (2 * width)
         lanes = backend.threads.deal(size, lambda c: int(ends[c - 1]) if c else 0)
-        backend.threads.run(lambda _, piece: _measure(working, *piece, slopes, curvatures, shares, model), lanes)
+        backend.threads.run(
+            lambda _, piece: _measure(working, *piece, slopes, curvatures, shares, weights, model), lanes
+        )
 
         self._inverse, self._intercept_gradient = np.zeros((width, width)), slopes.reshape(n_rows, width).sum(axis=0)
         if width > 1:
@@ -212,7 +219,7 @@ class QuadraticModel:
             self._inverse = np.linalg.inv(own + own.trace() / width**2)
         np.einsum("ck,kl->cl", model.sums, self._inverse, out=model.means)
         model.gradient[:] -= np.einsum("ck,k->c", model.means, self._intercept_gradient)
-        model.damping[:] = model.damping * (damping / n_rows) + TINY
+        model.damping[:] = model.damping * damping + TINY
         centred = model.diagonal - np.einsum("ck,ck->c", model.means, model.sums)
         model.diagonal[:] = np.maximum(centred, CANCELLED * np.abs(model.diagonal)) + model.damping
 

@@ -87,7 +87,7 @@ class Dual:
         self._compliance = self._intercept_compliance = 0.0
 
         self._round_rows = max(ROUND_WORK, (1.2 if self.is_linear else 6) * backend.n_features) / step_work(backend)
-        coupling = curvature * dot(backend.samples.weights, self._matrix.line_norms) / backend.n_rows
+        coupling = curvature * backend.mean_row_norm() / backend.n_rows
         most = 4 if coupling < np.min(self._ridge) / 2 else 2  # copies weaken the steps of strongly coupled rows
         n_copies = count_copies(backend.threads.lanes, backend.n_rows / self._round_rows, most)
         self._points = np.zeros((n_copies, centre.size))
@@ -100,7 +100,7 @@ class Dual:
         threads, weights = self._backend.threads, self._backend.samples.weights
         spread: float | Floats
         if self.is_linear:
-            spread = dot(weights, self._matrix.line_norms)
+            spread = self._backend.mean_row_norm()
         else:  # in units of each column's typical entry
             held = self._matrix.transposed_times(weights, threads, NONZERO)
             squares = self._matrix.transposed_times(weights, threads, Squares())

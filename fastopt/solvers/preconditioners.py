@@ -1,6 +1,9 @@
 """Approximate inverses of a Hessian, for conjugate gradients."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from fastopt.backends.cpu import CpuBackend
 from fastopt.backends.hessian import BLAS_SPEEDUP, Hessian
@@ -57,7 +60,7 @@ class Cholesky:
         for exponent in range(-14, 1, 2):
             scaled.flat[:: diagonal.size + 1] = 1 + 10.0**exponent
             try:
-                self._lower: Floats = np.linalg.cholesky(scaled)
+                self._lower: NDArray[Any] = np.linalg.cholesky(scaled)
                 return
             except np.linalg.LinAlgError:
                 continue

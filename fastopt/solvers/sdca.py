@@ -27,7 +27,7 @@ class SDCA(Solver):
     """For any loss with one score a row, smooth or not, and any separable penalty. It has no step to choose.
 
     Args:
-        accelerate: Add momentum if the penalty is weak and progress is slow.
+        accelerate: If the penalty is weak and progress is slow, add a proximal term, with momentum for a smooth loss.
         shrink: After each sweep over all rows, sweep again over just those that still matter.
     """
 
@@ -127,7 +127,9 @@ class _SdcaRun(Run):
                 point, self._inner_epochs = dual.x.copy(), 0
                 advance = point - self._previous
                 uphill = dot((dual.centre - point[:-1]) * dual.stiffness, advance[:-1]) > 0
-                self._momentum_age = 0 if uphill or not self._settings.accelerate else self._momentum_age + 1
+                # At a kink, momentum would amplify the subproblems' errors until the run circled the optimum.
+                coasts = self._settings.accelerate and is_smooth(self.backend.loss) and not uphill
+                self._momentum_age = self._momentum_age + 1 if coasts else 0
                 dual.place(point + self._momentum_age / (self._momentum_age + 3) * advance, dual.gradient())
                 self._previous = point
         elif self._settings.accelerate and self._is_slow():

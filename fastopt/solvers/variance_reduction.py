@@ -19,7 +19,6 @@ from fastopt.losses.protocol import Loss, is_smooth, largest_curvature, row_deri
 from fastopt.penalties.protocol import Regulariser, feasible, is_separable, minimiser, simplest
 from fastopt.solvers.base import Context, Run, Solver
 from fastopt.solvers.sampling import SAMPLINGS, Sampler, in_pieces
-from fastopt.vectors import dot
 
 # The columns of a coefficient's line. STIFFNESS is one over its step for the mean and the penalty.
 VALUE, MEAN, STIFFNESS = range(3)
@@ -134,7 +133,7 @@ class VarianceReducedRun(Run):
         self.counted = np.flatnonzero(weights)
 
         # The intercept steps as the coefficient of a constant column on the scale of the others.
-        intercept_scale = backend.fit_intercept * (dot(weights, matrix.line_norms) / 4 or 1.0)
+        intercept_scale = backend.fit_intercept * (backend.mean_row_norm() / 4 or 1.0)
         if settings.step is not None:
             intercept_scale = float(backend.fit_intercept)
         self._curvature = self._curvatures(iterate)
