@@ -1,5 +1,6 @@
 """Find the fastest peer on a workload, and time fastopt beside it."""
 
+import math
 import multiprocessing.connection
 import os
 import statistics
@@ -60,23 +61,28 @@ class Contest:
         return value / reference.objective - 1
 
     def trials(self, entry, patience):
-        """(tol, seconds, error) at falling tolerances, until one solves the problem or takes too long."""
-
-        def produce():
-            if (fit := entry(self.job)) is None:
-                return
-            yield fit(1e6) and "warm"
-            for exponent in range(14):
-                if (trial := attempt(fit, 10.0**-exponent))[2] <= self.job.accuracy:
-                    yield trial
-                    yield attempt(fit, 2 * trial[0])
-                    yield attempt(fit, 5 * trial[0])
-                    return
-                yield trial
+        """(tol, seconds, error) at falling tolerances, closing in on the loosest that solves the problem."""
 
         def attempt(fit, tol):
             seconds, model = stopwatch(fit, tol)
             return tol, seconds, self._error(model)
+
+        def produce():
+            if (fit := entry(self.job)) is None:
+                return
+            entry(self.job.miniature())(1e-3)  # compiles, if it must
+            yield "ready"
+            errors = []
+            for exponent in range(-1, 14):
+                yield (trial := attempt(fit, tol := 10.0**-exponent))
+                errors.append(trial[2])
+                if errors[-1] <= self.job.accuracy:
+                    break
+                if exponent > 4 and errors[-1] > 0.9 * errors[-3]:  # it converges to something else
+                    return
+            for factor in (10**0.5, 10**0.25, 10**0.125):
+                yield (trial := attempt(fit, tol * factor))
+                tol = trial[0] if trial[2] <= self.job.accuracy else tol
 
         return _from_child(produce, patience)[1:]
 
@@ -85,13 +91,16 @@ class Contest:
         return min(((seconds, tol) for tol, seconds, error in trials if error <= self.job.accuracy), default=None)
 
     def survey(self, entries, limit):
-        """Every entry's trials. None may run much longer than the best before it."""
-        found = {}
-        for name, entry in entries.items():
-            found[name] = self.trials(entry, limit)
-            if best := self.best_trial(found[name]):
-                limit = min(limit, 1.5 * best[0] + 0.4)
-        return {name: trials for name, trials in found.items() if trials}
+        """Every entry's trials. None may run much longer than the best; patience grows until one finishes."""
+        patience, best = 0.3 + 8 * stopwatch(fastopt_entry(self.job), self.job.accuracy)[0], math.inf
+        while True:
+            found = {}
+            for name, entry in entries.items():
+                found[name] = self.trials(entry, min(patience, limit, 1.5 * best + 0.3))
+                best = min(best, (self.best_trial(found[name]) or [best])[0])
+            if best < patience / 1.5 or patience >= limit:
+                return {name: trials for name, trials in found.items() if trials}
+            patience *= 4
 
     def final(self, runners, rounds):
         """The median seconds of each (entry, tol), taking turns in one process."""
