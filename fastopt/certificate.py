@@ -10,9 +10,12 @@ from fastopt.elementary import EPSILON, TINY
 from fastopt.jit import Floats, frozen, kernel
 from fastopt.losses.protocol import is_smooth
 from fastopt.penalties.protocol import Regulariser, dual_scales, open_directions, penalty_gap, penalty_value
+from fastopt.vectors import dot
 
 # The relative error in a score below which a fit counts as exact.
 _SCORE_ROUNDING = 256 * EPSILON
+# The error in a slope, relative to the sizes of its column and the dual.
+_SLOPE_ROUNDING = 16 * EPSILON
 
 
 class Iterate(NamedTuple):
@@ -92,10 +95,11 @@ def certify(backend: CpuBackend, penalty: Regulariser, iterate: Iterate) -> Cert
         gradient = backend.gradient(u)
     w, slopes = frozen(x[: backend.n_coefficients]), frozen(gradient[: backend.n_coefficients])
     penalised = penalty_of(penalty, w)
+    slopes, lost = _without_noise(backend, penalty, w, u, slopes)
     candidates = []
     for scale in set(_dual_scales(penalty, slopes)):
         mean_loss, loss_gap, sizes = backend.gap_sums(z, u if scale == 1 else scale * u)
-        rounding = 4 * EPSILON * (sizes + penalised)
+        rounding = 4 * EPSILON * (sizes + penalised) + lost
         gap = max(loss_gap + gap_of(penalty, w, slopes, scale), 0.0) + rounding
         candidates.append((gap if math.isfinite(gap) else math.inf, rounding))
     objective, (gap, rounding) = mean_loss + penalised, min(candidates)
@@ -109,6 +113,19 @@ def certify(backend: CpuBackend, penalty: Regulariser, iterate: Iterate) -> Cert
     # No loss or penalty is negative, so the objective bounds its own excess.
     floor = 2 * rounding + blur if math.isfinite(gap) else blur
     return Certificate(x, z, u, gradient, objective, min(gap, objective), stationarity, floor)
+
+
+def _without_noise(
+    backend: CpuBackend, penalty: Regulariser, w: Floats, u: Floats, slopes: Floats
+) -> tuple[Floats, float]:
+    """The slopes, less any rounding error that would drown the penalty, and what that adds to the gap.
+
+    This takes columns as large as timestamps in nanoseconds.
+    """
+    if not (strength := penalty.l1 + math.sqrt(penalty.l2)) or backend.matrix.largest_norm < 1e7 * strength:
+        return slopes, 0.0
+    noise = np.repeat(backend.spreads(), backend.width) * (_SLOPE_ROUNDING * math.sqrt(backend.mean_square(u)))
+    return frozen(slopes - np.clip(slopes, -noise, noise)), dot(noise, np.abs(w))
 
 
 def _stationarity(backend: CpuBackend, penalty: Regulariser, u: Floats, slopes: Floats) -> float:

@@ -14,18 +14,23 @@ from numpy.typing import ArrayLike
 from fastopt.backends.cpu import CpuBackend
 from fastopt.certificate import Certificate, Iterate
 from fastopt.checks import check_type
+from fastopt.flatness import further_steps, may_hide_a_gain
 from fastopt.jit import frozen
 from fastopt.options import Options
 from fastopt.problem import Problem
 from fastopt.progress import Progress
 from fastopt.result import ConvergenceWarning, History, Result, Status
 from fastopt.separation import Separation
+from fastopt.penalties.protocol import feasible
 from fastopt.solvers import resolve_solver
+from fastopt.solvers.auto import Auto
 from fastopt.solvers.base import Context, Run, Solver
 from fastopt.threads import Threads, busy
 
 # However far off a solver believes itself, it is certified after this many epochs, and then at each doubling.
 _FIRST_FORCED_CHECK = 32
+# How often `auto` may go on from the better point that a closer look found. A named solver must get there itself.
+_MAX_RESTARTS = 5
 
 
 def solve(
@@ -98,29 +103,33 @@ class Driver:
         self._separation = Separation(backend, problem.regulariser)
         self._entries: list[tuple[float, ...]] = []
         self._cause: str | None = None
+        self._hidden_error = 0.0  # what a closer look found that the certificate had missed
         self._run: Run
         self.latest: Certificate
         self.complaint: str | None = None  # why the solve stopped short, if it did
 
     def solve(self, solver: str | Solver, start: Iterate | None = None) -> Result:
-        settings = resolve_solver(solver, self.problem)
+        self._settings = settings = resolve_solver(solver, self.problem)
+        self._restarts_left = _MAX_RESTARTS * isinstance(settings, Auto)
         # Overflow is found from the objective, and reported as a status.
         with busy(), contextlib.closing(Progress(self._options.progress)) as bar, np.errstate(all="ignore"):
             self._run = settings.start(self._context, start or Iterate(self.problem.null_point(self.backend)))
             result = self._result(self._loop(bar))
         if not result.converged and result.status is not Status.CALLBACK:
-            reached = f"a relative error of {self.latest.error:.1e} (tol={self._options.tol:g})"
+            reached = (
+                f"a relative error of {max(self.latest.error, self._hidden_error):.1e} (tol={self._options.tol:g})"
+            )
             cause = f" ({self._cause})" if self._cause else ""
             self.complaint = f"{result.solver} stopped at {reached}: {result.status.message}{cause}"
         return result
 
     def _loop(self, bar: Progress) -> Status:
-        context, run, max_epochs = self._context, self._run, self._options.max_epochs
+        context, max_epochs = self._context, self._options.max_epochs
         check_every = self._options.check_every or (1 if self._options.callback else None)
         epoch, forced_check, calibration = 0, _FIRST_FORCED_CHECK, 1.0
         status = self._check(epoch)
         while status is Status.RUNNING and epoch < max_epochs and not context.out_of_time():
-            estimate = run.step()
+            estimate = (run := self._run).step()
             epoch += 1
             error = estimate * calibration
             likely = not context.tol < error < math.inf or epoch >= forced_check
@@ -141,21 +150,41 @@ class Driver:
         certificate, callback = self._run.certificate(), self._options.callback
         if not math.isfinite(certificate.objective) and self._entries:
             return Status.DIVERGED  # the last finite point stands
+        travel = certificate.x - self.latest.x if self._entries else certificate.x
         self.latest, self._context.objective = certificate, certificate.objective
         seconds = time.perf_counter() - self._began
         self._entries.append((epoch, self._run.passes, seconds, certificate.objective, certificate.gap))
-        self._cause = self._separation.by_point(certificate.x) if epoch else self._separation.by_intercept()
+        self._cause = self._separation.by_rays(certificate.x, travel) if epoch else self._separation.by_intercept()
+        within = certificate.error <= self._context.tol
+        if within and certificate.stationarity and not self._cause:
+            within = self._survives_a_closer_look(certificate)
         if self._cause:
             status = Status.NO_OPTIMUM
         elif not math.isfinite(certificate.objective):
             status = Status.DIVERGED
-        elif certificate.error <= self._context.tol:
+        elif within:
             status = Status.GAP if math.isfinite(certificate.gap) else Status.STATIONARY
         else:
             status = Status.STALLED if self._run.stalled else Status.RUNNING
         if epoch and callback and callback(self._result(status)) and status is Status.RUNNING:
             return Status.CALLBACK
         return status
+
+    def _survives_a_closer_look(self, certificate: Certificate) -> bool:
+        context, tol, x = self._context, self._options.tol, certificate.x
+        if not may_hide_a_gain(certificate, tol) and not self._separation.is_possible:
+            return True
+        gain, size = 0.0, self.backend.n_coefficients
+        for gain_so_far, step in further_steps(context, certificate):
+            self._cause, gain, x = self._cause or self._separation.by_rays(step), gain_so_far, x + step
+        if self._cause or not gain > tol * certificate.objective:
+            return True
+        self._hidden_error, context.tol = gain / certificate.objective, min(context.tol, certificate.error / 100)
+        if self._restarts_left and np.array_equal(feasible(context.penalty, x[:size]), x[:size]):
+            passes, context.tol, self._restarts_left = self._run.passes, tol, self._restarts_left - 1
+            self._run = self._settings.start(context, Iterate(x))
+            self._run.passes += passes
+        return False
 
     def _result(self, status: Status) -> Result:
         problem, latest = self.problem, self.latest

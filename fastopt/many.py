@@ -77,8 +77,10 @@ class OneVsRest(ManyTargets):
         self._labels = labels = np.array(y)
         if labels.ndim != 1 or not labels.size:
             raise ValueError(f"y must hold one label for each row, but its shape is {labels.shape}")
-        if (missing := np.not_equal(labels, labels) | np.equal(labels.astype(object), None)).any():  # type: ignore[call-overload]
-            raise ValueError(f"y must have no missing labels, but y[{missing.argmax()}] is {labels[missing][0]}")
+        # NumPy would turn a NaN among strings into the label "nan".
+        as_given = np.array(y, object) if labels.dtype.kind in "OU" and not isinstance(y, np.ndarray) else labels
+        if (missing := _missing(as_given)).any():
+            raise ValueError(f"y must have no missing labels, but y[{missing.argmax()}] is {as_given[missing][0]}")
         self.classes = np.unique(labels[normalised_weights(options.get("sample_weight"), labels.size) > 0])
         if self.classes.size < 2:
             raise ValueError(f"y must hold at least two labels on rows of positive weight, but it has {self.classes}")
@@ -86,6 +88,13 @@ class OneVsRest(ManyTargets):
 
     def _target(self, k: int) -> NDArray[Any]:
         return self._labels == self.classes[k]  # type: ignore[index]
+
+
+def _missing(labels: NDArray[Any]) -> NDArray[np.bool_]:
+    """None, and whatever is not plainly equal to itself: NaN, NaT and pandas' NA."""
+    if labels.dtype != object:
+        return labels != labels
+    return np.array([label is None or not any((label == label) is yes for yes in (True, np.True_)) for label in labels])
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -145,7 +154,7 @@ def solve_many(problems: ManyTargets, solver: str | Solver = "auto", **options: 
     The options are those of `solve`, but for `warm_start`, and each holds for one target at a time.
     """
     check_type(problems, "problems", MultiOutput, OneVsRest)
-    settings = Options(**options)
+    settings = Options.of(options, "solve_many")
     each, threads = dataclasses.replace(settings, progress=False), Threads.of(settings.n_threads)
     shared = problems[0].backend(threads._replace(lanes=max(1, threads.lanes // len(problems))))
     cancelled, finished, caller = threading.Event(), [], threading.get_ident()

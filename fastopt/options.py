@@ -22,6 +22,12 @@ class Options:
     n_threads: int | None = None
     progress: bool | None = None
 
+    @classmethod
+    def of(cls, given: dict[str, Any], function: str) -> "Options":
+        if unknown := given.keys() - cls.__annotations__.keys():
+            raise TypeError(f"{function} has no option {min(unknown)!r}; it takes {', '.join(cls.__annotations__)}")
+        return cls(**given)
+
     def __post_init__(self) -> None:
         self.__dict__["tol"] = checked_number(self.tol, "tol")
         checked_count(self.max_epochs, "max_epochs")

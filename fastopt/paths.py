@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import scipy.sparse as sp
@@ -39,13 +39,19 @@ class Path(Sequence[Result]):
     def __len__(self) -> int:
         return len(self._results)
 
-    def __getitem__(self, k: int) -> Result:  # type: ignore[override]
+    @overload
+    def __getitem__(self, k: int) -> Result: ...
+    @overload
+    def __getitem__(self, k: slice) -> "Path": ...
+    def __getitem__(self, k: int | slice) -> "Result | Path":
+        if isinstance(k, slice):
+            return Path(self.strengths[k], self.sparse_coef[k], self._coef_shape, self._results[k])
         k = range(len(self))[k]
         return dataclasses.replace(self._results[k], coef=self.sparse_coef[[k]].toarray().reshape(self._coef_shape))
 
     def __repr__(self) -> str:
-        ends = f"{self.strengths[0]:.3g} to {self.strengths[-1]:.3g}"
-        return f"<Path: {len(self)} strengths from {ends}, converged={self.converged}>"
+        ends = f" from {self.strengths[0]:.3g} to {self.strengths[-1]:.3g}" if self else ""
+        return f"<Path: {len(self)} strengths{ends}, converged={self.converged}>"
 
     @functools.cached_property
     def coef(self) -> Floats:
@@ -108,7 +114,7 @@ def path(
     check_type(problem, "problem", Problem)
     if problem.penalty is None or not (problem.penalty.l1 or problem.penalty.l2):
         raise ValueError(f"a path needs a penalty with a strength, such as L1(1), but it is {problem.penalty!r}")
-    settings, solver = Options(**options), resolve_solver(solver, problem)
+    settings, solver = Options.of(options, "path"), resolve_solver(solver, problem)
     backend, each = problem.backend(Threads.of(settings.n_threads)), dataclasses.replace(settings, progress=False)
     start: Iterate | None = None
     if strengths is None:

@@ -1,6 +1,7 @@
 """The objective: data, a loss and a penalty."""
 
 import copy
+import functools
 from typing import Any
 
 import numpy as np
@@ -75,7 +76,9 @@ class Problem:
         if not isinstance(penalty, Penalty | None):
             raise TypeError(f"penalty must be a penalty such as fastopt.L2(0.01), or None, not {penalty!r}")
         self.penalty = penalty
-        self.regulariser = (penalty or Box()).bind(self.n_features, width(self.loss), self._column_factors)
+        bind = functools.partial((penalty or Box()).bind, self.n_features, width(self.loss))
+        self.regulariser = bind(self._column_factors)
+        self._in_own_units = self.regulariser if self._column_factors is None else bind(None)
 
     def __repr__(self) -> str:
         size = f"{self.n_rows:,} x {self.n_features:,}, {self.matrix.n_entries:,} entries"
@@ -111,7 +114,8 @@ class Problem:
         """The coefficients and intercept, in the user's units, of a solver's point."""
         table = x.reshape(self.n_features + 1, -1).copy()
         if affine := self.matrix.affine:
-            table[:-1] *= affine.factors[:, None]
+            scaled = (table[:-1] * affine.factors[:, None]).ravel()  # rounding may take this past a bound
+            table[:-1] = feasible(self._in_own_units, scaled).reshape(self.n_features, -1)
             table[-1] -= np.einsum("j,jk->k", affine.shifts, table[:-1])
         return (table[:-1], table[-1]) if self.score_shape else (table[:-1, 0], float(table[-1, 0]))
 

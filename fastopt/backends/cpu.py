@@ -5,6 +5,7 @@ are flat too, a row's side by side.
 """
 
 import copy
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -18,7 +19,16 @@ from fastopt.data.rows import Mapping
 from fastopt.data.scaling import spreads
 from fastopt.elementary import EPSILON
 from fastopt.jit import Floats, frozen, kernel, signed, unsigned
-from fastopt.losses.protocol import Loss, derivative, row_conjugate, row_curvature, row_derivative, row_value, width
+from fastopt.losses.protocol import (
+    Loss,
+    baseline,
+    derivative,
+    row_conjugate,
+    row_curvature,
+    row_derivative,
+    row_value,
+    width,
+)
 from fastopt.threads import Threads
 from fastopt.vectors import combine, dot
 
@@ -122,6 +132,7 @@ class CpuBackend:
         """Likewise for other targets under the same weights."""
         other = copy.copy(self)
         other.samples = samples
+        vars(other).pop("_curvature_cap", None)
         return other
 
     def zeros(self) -> Floats:
@@ -187,10 +198,23 @@ class CpuBackend:
         return dot(self.weighted(per_score), per_score) / self.width
 
     def typical_curvature(self, z: Floats) -> float:
-        """That of the parabola with the same mean loss and mean squared derivative, which even a kinked loss has."""
+        """That of the parabola with the same mean loss and mean squared derivative, which even a kinked loss has.
+
+        Near an exact fit, or far up an exponential, that says little of the problem, so the null model's caps it.
+        """
+        return min(self._curvature_at(z), self._curvature_cap)
+
+    def _curvature_at(self, z: Floats) -> float:
         mean_loss = self.value(z)
         curvature = self.mean_square(self.derivatives(z)) / (2 * mean_loss) if mean_loss else 1.0
         return curvature if 0 < curvature < math.inf else 1.0
+
+    @functools.cached_property
+    def _curvature_cap(self) -> float:
+        z = self.scores(self.zeros()).reshape(self.n_rows, -1)
+        return 100 * self._curvature_at(
+            (z + self.fit_intercept * baseline(self.loss, *self.samples, z.ravel())).ravel()
+        )
 
     def is_balanced(self, u: Floats, gradient: Floats) -> bool:
         """Whether `balanced` would change no more than the last bits."""

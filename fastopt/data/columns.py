@@ -63,9 +63,6 @@ class Columns:
         self._indices: NDArray[Any]
         self._reserve(0)
 
-    def lacks(self, columns: Integers) -> NDArray[np.bool_]:
-        return self._slots[columns] < 0 if not self._matrix.by_columns else np.zeros(columns.size, bool)
-
     def lengths(self, columns: Integers) -> Integers:
         matrix = self._matrix
         if not matrix.is_sparse:
@@ -84,7 +81,7 @@ class Columns:
         if self._matrix.by_columns:
             return self._matrix.lines, columns
         with self._lock:
-            if (new := np.unique(columns[self.lacks(columns)])).size:
+            if (new := np.unique(columns[self._slots[columns] < 0])).size:
                 if (needed := self._pointers[-1] + self.lengths(new).sum()) > self._values.size:
                     # Starting again is cheap, and needs no moment with both the old space and the new.
                     self._reserve(8 * int(needed))

@@ -20,7 +20,7 @@ from fastopt.data.rows import (
     row_adds,
     row_dots,
 )
-from fastopt.jit import Floats, frozen, kernel
+from fastopt.jit import Floats, Integers, frozen, kernel
 from fastopt.threads import LANE_WORK, Lanes, Threads
 
 # What a line costs beyond its entries, in entries.
@@ -76,6 +76,11 @@ class Matrix:
     def n_entries(self) -> int:
         return self._entries_before(self.line_norms.size)
 
+    @functools.cached_property
+    def largest_norm(self) -> float:
+        """No entry is larger than this."""
+        return float(np.sqrt(self.line_norms.max(initial=0)))
+
     @property
     def by_rows(self) -> "Matrix":
         """The same matrix with rows for lines, copied once if it is stored by columns."""
@@ -90,6 +95,19 @@ class Matrix:
         source = self.by_rows.source
         lines = MappedRows(Matrix.over(source).lines, Affine(*map(frozen, affine)))
         return Matrix(source, lines, False, np.zeros(self.shape[0]), affine)._with_norms()
+
+    def only(self, columns: Integers) -> "Matrix":
+        """A copy of these columns, in rising order. The last one is kept, since a path asks again at every point."""
+        if columns.size == self.shape[1]:
+            return self
+        known, part = self.__dict__.get("_part", ((), self))
+        if not np.array_equal(known, columns):
+            source = self.source[:, columns]
+            part = Matrix.over(source.tocsr() if self.is_sparse else np.ascontiguousarray(source))._with_norms()
+            if self.affine:
+                part = part.transformed(Affine(*(array[columns] for array in self.affine)))
+            self.__dict__["_part"] = columns, part
+        return part
 
     def _with_norms(self) -> "Matrix":
         self.times(np.ones(self.shape[1]), Threads.of(None), Squares(), out=self.line_norms)

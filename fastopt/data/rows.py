@@ -45,6 +45,9 @@ class DenseRows(NamedTuple):
     values: NDArray[Any]
     n_columns: int
 
+    def is_dense(self) -> bool:
+        return True
+
     def span(self, i: int) -> tuple[int, int]:
         return unsigned(i * self.n_columns), unsigned((i + 1) * self.n_columns)
 
@@ -111,6 +114,12 @@ STORED, NONZERO, SIGN = BySign(1.0, 1.0, 1.0), BySign(1.0, 0.0, 1.0), BySign(-1.
 def mapped(mapping: Mapping, j: int, x: float) -> float:
     """What is read in place of the value x of column j."""
     raise NotImplementedError
+
+
+@method
+def is_dense(rows: Rows) -> bool:
+    """Whether consecutive positions are known to be consecutive columns."""
+    return False
 
 
 @method

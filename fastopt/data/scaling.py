@@ -19,7 +19,7 @@ def centred(matrix: Matrix, weights: Floats, threads: Threads) -> Matrix:
     """
     counted = np.flatnonzero(weights)
     picks = counted[np.arange(_SAMPLED_ROWS) * counted.size // _SAMPLED_ROWS]
-    columns, sample = _sample(matrix, picks)
+    columns, sample = _sample(matrix, picks, counted.size)
     lowest, highest = sample.min(axis=0).astype(np.float64), sample.max(axis=0).astype(np.float64)
     far = (highest < 2 * lowest) | (lowest > 2 * highest)
     if far.any() and matrix.is_sparse:
@@ -50,14 +50,14 @@ def standardized(matrix: Matrix, weights: Floats, threads: Threads, keep_shifts:
     return matrix.transformed(Affine(shifts, factors))
 
 
-def _sample(matrix: Matrix, picks: Integers) -> tuple[Integers, Floats]:
+def _sample(matrix: Matrix, picks: Integers, n_counted: int) -> tuple[Integers, Floats]:
     """The columns that may be full, and some of their values."""
     source = matrix.source
     if not matrix.is_sparse:
         return np.arange(source.shape[1]), source[picks]
     if matrix.by_columns:
-        columns = np.flatnonzero(np.diff(source.indptr) > picks[-1])
-        return columns, source.data[source.indptr[columns] + picks[:, None]]
+        columns = np.flatnonzero(np.diff(source.indptr) >= n_counted)
+        return columns, source[picks][:, columns].toarray() if columns.size else np.empty((picks.size, 0))
     positions = np.concatenate([np.arange(source.indptr[i], source.indptr[i + 1]) for i in picks])
     positions = positions[np.argsort(source.indices[positions], kind="stable")]
     indices = source.indices[positions]

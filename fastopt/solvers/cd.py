@@ -24,6 +24,7 @@ _LEAST_ROOM = 100
 # A model that is only an approximation is solved until its steps have shrunk by this factor.
 _MODEL_ACCURACY = 0.2
 _MAX_SWEEPS = 2000
+_GOLDEN_SECTIONS = 20
 
 
 @kernel
@@ -115,10 +116,24 @@ class _CdRun(Run):
         intercepts, change = model.outcome()
         before = backend.value(self._z) + penalty_of(penalty, start)
         promised = min(model.value() + penalty_of(penalty, end) - penalty_of(penalty, start), 0.0)
-        for length in [1.0, 0.5, *(0.25**k for k in range(1, 25))]:
+
+        def trial(length: float) -> tuple[float, float, Floats, Floats]:
             z, w = self._z + length * change, end if length == 1 else feasible(penalty, start + length * (end - start))
-            if backend.value(z) + penalty_of(penalty, w) <= before * (1 + 64 * EPSILON) + length * promised / 10:
-                self._z, self._x[chosen] = z, w
-                self._x[backend.n_coefficients :] += length * intercepts
-                return length
-        return 0.0
+            return backend.value(z) + penalty_of(penalty, w), length, z, w
+
+        for length in [1.0, 0.5, *(0.25**k for k in range(1, 25))]:
+            if (best := trial(length))[0] <= before * (1 + 64 * EPSILON) + length * promised / 10:
+                break
+        else:
+            return 0.0
+        # A short step has met rows that the model took for flat. Stopping on them gives the next one their curvature.
+        low, high = 0.0, min(4 * length, 1.0)
+        for _ in range(_GOLDEN_SECTIONS * (length < 1)):
+            far = high if high - best[1] > best[1] - low else low
+            other = trial(best[1] + 0.382 * (far - best[1]))
+            if other[0] < best[0]:
+                best, other = other, best
+            low, high = (other[1], high) if other[1] < best[1] else (low, other[1])
+        _, length, self._z, self._x[chosen] = best
+        self._x[backend.n_coefficients :] += length * intercepts
+        return length

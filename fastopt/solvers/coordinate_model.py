@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastopt.backends.cpu import CpuBackend
-from fastopt.data.rows import Rows, entry, span
+from fastopt.data.rows import Rows, entry, is_dense, span
 from fastopt.elementary import CANCELLED, TINY
 from fastopt.jit import Floats, Integers, frozen, inline, kernel, unsigned
 from fastopt.penalties.protocol import Regulariser, group_minimiser, minimiser
@@ -74,14 +74,20 @@ def _measure(
 
 
 @inline
+def _slots(columns: Rows, rows: Floats, i: int) -> tuple[int, int]:
+    """Where row i's change and curvature lie: in one cache line, or for dense columns in two vectorisable runs."""
+    return (i, i + unsigned(rows.size // 2)) if is_dense(columns) else (i + i, i + i + unsigned(1))
+
+
+@inline
 def _response(working: WorkingSet, model: Model, c: int) -> float:
     """How the moves so far have changed the slope in coefficient c."""
     start, stop = span(working.columns, working.lines[c])
     rows, total = model.rows[working.scores[c]], 0.0
     for position in range(start, stop):
         i, x = entry(working.columns, position, start)
-        change = rows[i + i + unsigned(CHANGE)] - (model.coupling[i, MEAN_CHANGE] if model.coupling.size else 0.0)
-        total += x * rows[i + i + unsigned(CURVATURE)] * change
+        change, curvature = _slots(working.columns, rows, i)
+        total += x * rows[curvature] * (rows[change] - (model.coupling[i, MEAN_CHANGE] if model.coupling.size else 0.0))
     for k in range(model.means.shape[1]):
         total -= model.means[c, k] * model.intercept_slopes[k]
     return total + model.damping[c] * (model.w[c] - model.start[c])
@@ -97,9 +103,10 @@ def _move(working: WorkingSet, model: Model, c: int, new: float) -> None:
     rows = model.rows[working.scores[c]]
     for position in range(start, stop):
         i, x = entry(working.columns, position, start)
-        rows[i + i + unsigned(CHANGE)] += step * x
+        change, curvature = _slots(working.columns, rows, i)
+        rows[change] += step * x
         if model.coupling.size:
-            share = rows[i + i + unsigned(CURVATURE)] * model.coupling[i, INVERSE_WEIGHT]
+            share = rows[curvature] * model.coupling[i, INVERSE_WEIGHT]
             model.coupling[i, MEAN_CHANGE] += step * x * share
     for k in range(model.sums.shape[1]):
         model.intercept_slopes[k] += step * model.sums[c, k]
@@ -173,13 +180,14 @@ def _probe(working: WorkingSet, model: Model, order: Integers, out: Floats) -> N
 
 
 @kernel
-def _row_curvature(rows: Floats, coupling: Floats) -> float:
+def _row_curvature(columns: Rows, table: Floats, coupling: Floats) -> float:
     total = 0.0
-    for k in range(rows.shape[0]):
-        for i in range(rows.shape[1] // 2):
-            change = rows[k, 2 * i + CHANGE]
+    for k in range(len(table)):
+        rows = table[k]
+        for i in range(unsigned(0), unsigned(rows.size // 2)):
+            change, curvature = _slots(columns, rows, i)
             total += (
-                rows[k, 2 * i + CURVATURE] * change * (change - (coupling[i, MEAN_CHANGE] if coupling.size else 0.0))
+                rows[curvature] * rows[change] * (rows[change] - (coupling[i, MEAN_CHANGE] if coupling.size else 0.0))
             )
     return total
 
@@ -192,12 +200,12 @@ class QuadraticModel:
         n_rows, width, size = backend.n_rows, backend.width, w.size
         slopes, shares = backend.weighted(backend.derivatives(z)), backend.curvatures(z)
         curvatures = backend.weighted(shares)
-        rows, coupling = np.zeros((width, n_rows, 2)), np.zeros((n_rows if width > 1 else 0, 2))
-        rows[:, :, CURVATURE] = curvatures.reshape(n_rows, width).T
+        rows, coupling = np.zeros((width, 2 * n_rows)), np.zeros((n_rows if width > 1 else 0, 2))
+        self._table(rows)[CURVATURE] = curvatures.reshape(n_rows, width).T
         gradient, diagonal, dampings = np.empty((3, size))
         sums, means = np.zeros((2, size, width))
         self.state = model = Model(
-            w, w.copy(), gradient, diagonal, dampings, sums, means, np.zeros(width), rows.reshape(width, -1), coupling
+            w, w.copy(), gradient, diagonal, dampings, sums, means, np.zeros(width), rows, coupling
         )
         slopes, curvatures, shares = frozen(slopes), frozen(curvatures), frozen(shares)
         weights = backend.samples.weights[: None if backend.is_weighted else 1]
@@ -223,6 +231,12 @@ class QuadraticModel:
         centred = model.diagonal - np.einsum("ck,ck->c", model.means, model.sums)
         model.diagonal[:] = np.maximum(centred, CANCELLED * np.abs(model.diagonal)) + model.damping
 
+    def _table(self, rows: Floats) -> Floats:
+        """A view of the rows' changes and curvatures, each with a line for every score."""
+        if is_dense(self.working.columns):
+            return rows.reshape(len(rows), 2, -1).transpose(1, 0, 2)
+        return rows.reshape(len(rows), -1, 2).transpose(2, 0, 1)
+
     def position(self) -> list[Floats]:
         """A copy of all that moves change. It is linear in the coefficients, which come first."""
         return [part.copy() for part in self._moving()]
@@ -240,21 +254,21 @@ class QuadraticModel:
         centring = float(model.intercept_slopes @ self._inverse @ model.intercept_slopes)
         return (
             dot(step, model.gradient + model.damping * step / 2)
-            + (_row_curvature(model.rows, model.coupling) - centring) / 2
+            + (_row_curvature(self.working.columns, model.rows, model.coupling) - centring) / 2
         )
 
     def outcome(self) -> tuple[Floats, Floats]:
         """The change in the intercepts, and in the scores."""
         model = self.state
         intercepts = -self._inverse @ (self._intercept_gradient + model.intercept_slopes)
-        return intercepts, np.add(model.rows[:, CHANGE::2].T, intercepts, order="C").ravel()
+        return intercepts, np.add(self._table(model.rows)[CHANGE].T, intercepts, order="C").ravel()
 
     def hessian(self, chosen: Integers) -> Floats:
         """The model's Hessian in these coefficients: the response to a unit move of each."""
         model = self.state
         zeroed = {name: np.zeros_like(getattr(model, name)) for name in ("start", "w", "intercept_slopes")}
         probe = model._replace(rows=model.rows.copy(), coupling=model.coupling.copy(), **zeroed)
-        probe.rows[:, CHANGE::2] = probe.coupling[:, MEAN_CHANGE] = 0
+        self._table(probe.rows)[CHANGE] = probe.coupling[:, MEAN_CHANGE] = 0
         half = np.zeros((chosen.size, chosen.size))
         for k in range(chosen.size):
             _probe(self.working, probe, chosen[: k + 1], half[k])

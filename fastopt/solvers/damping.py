@@ -14,6 +14,7 @@ class Damping:
 
     def __init__(self, backend: CpuBackend, z: Floats) -> None:
         self._unit, self._share = backend.typical_curvature(z), _LEAST
+        self._short = 0.1
 
     @property
     def curvature(self) -> float:
@@ -25,7 +26,9 @@ class Damping:
 
     def learn(self, length: float) -> None:
         """Take note of the share of a model's step that the line search accepted."""
-        if length < 0.1:
+        if length < self._short:
             self._share = min(max(self._share * 10, 1e-3), 1e6)
-        elif length >= 0.5:
+            # Where short steps recur they are the way across many kinks, and damping would only slow it.
+            self._short = max(self._short * 0.3, 1e-6)
+        elif length >= 5 * self._short:
             self._share = max(self._share / 10, _LEAST) if self._share > 1e-9 else _LEAST
