@@ -17,11 +17,11 @@ from fastopt.checks import check_type
 from fastopt.flatness import further_steps, may_hide_a_gain
 from fastopt.jit import frozen
 from fastopt.options import Options
+from fastopt.penalties.protocol import feasible
 from fastopt.problem import Problem
 from fastopt.progress import Progress
 from fastopt.result import ConvergenceWarning, History, Result, Status
 from fastopt.separation import Separation
-from fastopt.penalties.protocol import feasible
 from fastopt.solvers import resolve_solver
 from fastopt.solvers.auto import Auto
 from fastopt.solvers.base import Context, Run, Solver

@@ -104,10 +104,13 @@ def aligned_table(n_rows: int, n_columns: int) -> Floats:
     return block[skip : skip + n_rows * n_columns].reshape(n_rows, n_columns)
 
 
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.gep(context.make_array(signature.args[0])(context, builder, args[0]).data, [args[1]])
+
+
 def _prefetcher(locality: int) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data = context.make_array(signature.args[0])(context, builder, args[0]).data
-        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
+        address = builder.bitcast(_address(context, builder, signature, args), cgutils.voidptr_t)
         int32 = cgutils.int32_t
         prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
         function = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
@@ -133,6 +136,27 @@ def _bit_cast(source: Any, target: Any) -> Any:
 
 bits_of: Callable[[float], int] = _bit_cast(types.float64, types.int64)
 from_bits: Callable[[int], float] = _bit_cast(types.int64, types.float64)
+
+
+@intrinsic
+def load_shared(typing_context: Any, array: Any, position: Any) -> Any:
+    """Read the int64 at a flat position afresh, since another thread may write it."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load_atomic(_address(context, builder, signature, args), "monotonic", 8)
+
+    return types.int64(array, types.intp), generate
+
+
+@intrinsic
+def store_shared(typing_context: Any, array: Any, position: Any, value: Any) -> Any:
+    """Write the int64 at a flat position at once, since another thread may be waiting for it."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store_atomic(args[2], _address(context, builder, signature, args), "monotonic", 8)
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp, types.int64), generate
 
 
 def _digest(*parts: Any) -> str:

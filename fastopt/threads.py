@@ -72,6 +72,18 @@ class Threads(NamedTuple):
                 abandoned.set()
         return [output for lane in outputs for output in lane]
 
+    def together(self, task: Callable[[int, int], Output], most: int) -> list[Output]:
+        """Call task(rank, size) on up to so many threads at once, as many as there are free cores for."""
+
+        def help_with(rank: int) -> Output:
+            with busy():
+                return task(rank, size)
+
+        with busy():
+            size = max(1, min(most, 1 + self.limit - len(_busy)))
+            helpers = [_pool.submit(help_with, rank) for rank in range(1, size)]
+            return [task(0, size), *(helper.result() for helper in helpers)]
+
 
 @contextlib.contextmanager
 def busy() -> Iterator[None]:

@@ -72,6 +72,11 @@ class Matrix:
     def is_sparse(self) -> bool:
         return not isinstance(self.source, np.ndarray)
 
+    @property
+    def is_ordered(self) -> bool:
+        """Whether the indices rise along each line."""
+        return not self.is_sparse or self.source.has_sorted_indices
+
     @functools.cached_property
     def n_entries(self) -> int:
         return self._entries_before(self.line_norms.size)

@@ -31,7 +31,9 @@ def checked_matrix(X: Any, threads: Threads, name: str = "X") -> Matrix:
         _refuse_index(matrix, name)
     if not matrix.line_norms.max(initial=0) <= MAX_MAGNITUDE**2:
         _check_entries(matrix, name)
-    if any(disordered for _, disordered in reports) and _has_repeats(matrix):
+    if matrix.is_sparse:
+        matrix.source.has_sorted_indices = not any(disordered for _, disordered in reports)
+    if not matrix.is_ordered and _has_repeats(matrix):
         merged = matrix.source.astype(np.float64, copy=True)
         merged.has_canonical_format = merged.has_sorted_indices = False
         merged.sum_duplicates()

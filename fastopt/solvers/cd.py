@@ -87,7 +87,8 @@ class _CdRun(Run):
         needed = min(self.context.tol / 3 / self._latest.error, 0.1) if self._latest.error > 0 else 0.1
         needed = max(math.sqrt(needed) if self._strongly_convex else needed, 1e-8)
         # Another pass is worth its cost once this working set has had as much, or at once if it lacks some columns.
-        budget, spent, goal = 2 * self._pass_cost * complete, 0.0, None
+        # Near the optimum the set seldom changes.
+        budget, spent, goal = (6 if self._latest.error < 0.01 else 2) * self._pass_cost * complete, 0.0, None
         model_cost = 2 * lengths.sum() + 30 * self._z.size + 4 * CALL_COST
         exact = has_constant_curvature(backend.loss)
         while True:

@@ -11,7 +11,9 @@ from fastopt.penalties.protocol import Regulariser, face, feasible, is_separable
 from fastopt.solvers.base import CALL_COST, Context
 from fastopt.solvers.coordinate_model import QuadraticModel, move_to, responses, sweep, sweep_groups
 from fastopt.solvers.preconditioners import MAX_FACTORED, Cholesky
+from fastopt.solvers.shared_sweeps import SharedSweeps
 from fastopt.threads import CALL_WORK
+from fastopt.vectors import dot
 
 _SWEEPS_A_LEAP = 5
 _REMEMBERED_SWEEPS = 30
@@ -32,6 +34,7 @@ class CoordinateDescent:
         self._n_sweeps, self._scales = 0, np.sqrt(model.state.diagonal)
         self._earlier: list[Floats] = []
         self.spent = self._spent_before_solve = 0.0
+        self._shared = SharedSweeps.if_worthwhile(context.backend, model, penalty) if self._separable else None
 
     def _pieces(self, order: Integers) -> list[Integers]:
         return [order] if self._n_pieces == 1 else np.array_split(order, self._n_pieces)
@@ -44,7 +47,11 @@ class CoordinateDescent:
         elif phase == 0 and self._n_sweeps and not self._solve_on_face() and not self._extrapolate():
             self._slide()
         before, state = self._w.copy(), (self._model.working, self._model.state, self._penalty)
-        if self._separable:
+        if self._shared:
+            for piece in self._pieces(self._order):
+                self._shared.sweep(piece)
+            progress = dot(step := (self._w - before) * self._scales, step)
+        elif self._separable:
             progress = sum(sweep(*state, piece, self._repeats, goal * goal) for piece in self._pieces(self._order))
         else:
             scratch = self._stretches, np.empty((5, self._w.size))

@@ -41,31 +41,33 @@ class Model(NamedTuple):
     coupling: Floats
 
 
+@inline
+def _slots(columns: Rows, rows: Floats, i: int) -> tuple[int, int]:
+    """Where row i's change and curvature lie: in one cache line, or for dense columns in two vectorisable runs."""
+    return (i, i + unsigned(rows.size // 2)) if is_dense(columns) else (i + i, i + i + unsigned(1))
+
+
 @kernel
-def _measure(
-    working: WorkingSet, first: int, last: int, slopes: Floats, curvatures: Floats, shares: Floats, weights: Floats,
-    model: Model,
-) -> None:  # fmt: skip
+def _measure(working: WorkingSet, first: int, last: int, shares: Floats, weights: Floats, model: Model) -> None:
     """Fill in the gradient, diagonal and sums, and leave each column's mean square in `damping`.
 
-    If all rows weigh the same, `weights` holds just one number.
+    The rows hold their slopes in the place of their changes. If all weigh the same, `weights` is just one number.
     """
     width = model.sums.shape[1]
     for c in range(first, last):
         start, stop = span(working.columns, working.lines[c])
         k = working.scores[c]
-        gradient = total = diagonal = squares = 0.0
+        rows, gradient, total, diagonal, squares = model.rows[k], 0.0, 0.0, 0.0, 0.0
         for position in range(start, stop):
             i, x = entry(working.columns, position, start)
-            at = i if width == 1 else unsigned(i * unsigned(width) + unsigned(k))
-            gradient += x * slopes[at]
-            total += x * curvatures[at]
-            diagonal += x * x * curvatures[at]
+            slope, curvature = _slots(working.columns, rows, i)
+            gradient += x * rows[slope]
+            total += x * rows[curvature]
+            diagonal += x * x * rows[curvature]
             squares += x * x * (weights[i] if weights.size > 1 else weights[0])
         for position in range(start, stop if width > 1 else start):
             i, x = entry(working.columns, position, start)
-            row = i * unsigned(width)
-            scale = x * curvatures[row + unsigned(k)]
+            row, scale = i * unsigned(width), x * rows[_slots(working.columns, rows, i)[1]]
             diagonal -= scale * x * shares[row + unsigned(k)]
             for other in range(width):
                 model.sums[c, other] -= scale * shares[row + unsigned(other)]
@@ -74,34 +76,39 @@ def _measure(
 
 
 @inline
-def _slots(columns: Rows, rows: Floats, i: int) -> tuple[int, int]:
-    """Where row i's change and curvature lie: in one cache line, or for dense columns in two vectorisable runs."""
-    return (i, i + unsigned(rows.size // 2)) if is_dense(columns) else (i + i, i + i + unsigned(1))
+def row_response(working: WorkingSet, model: Model, c: int, first: int, last: int) -> float:
+    """What the rows at these positions of coefficient c's column add to its response."""
+    start, rows, total = span(working.columns, working.lines[c])[0], model.rows[working.scores[c]], 0.0
+    for position in range(first, last):
+        i, x = entry(working.columns, position, start)
+        change, curvature = _slots(working.columns, rows, i)
+        total += x * rows[curvature] * (rows[change] - (model.coupling[i, MEAN_CHANGE] if model.coupling.size else 0.0))
+    return total
+
+
+@inline
+def own_response(model: Model, c: int) -> float:
+    total = model.damping[c] * (model.w[c] - model.start[c])
+    for k in range(model.means.shape[1]):
+        total -= model.means[c, k] * model.intercept_slopes[k]
+    return total
 
 
 @inline
 def _response(working: WorkingSet, model: Model, c: int) -> float:
     """How the moves so far have changed the slope in coefficient c."""
     start, stop = span(working.columns, working.lines[c])
-    rows, total = model.rows[working.scores[c]], 0.0
-    for position in range(start, stop):
-        i, x = entry(working.columns, position, start)
-        change, curvature = _slots(working.columns, rows, i)
-        total += x * rows[curvature] * (rows[change] - (model.coupling[i, MEAN_CHANGE] if model.coupling.size else 0.0))
-    for k in range(model.means.shape[1]):
-        total -= model.means[c, k] * model.intercept_slopes[k]
-    return total + model.damping[c] * (model.w[c] - model.start[c])
+    return row_response(working, model, c, start, stop) + own_response(model, c)
 
 
 @inline
-def _move(working: WorkingSet, model: Model, c: int, new: float) -> None:
+def move_part(working: WorkingSet, model: Model, c: int, new: float, first: int, last: int) -> None:
     step = new - model.w[c]
     if step == 0:
         return
     model.w[c] = new
-    start, stop = span(working.columns, working.lines[c])
-    rows = model.rows[working.scores[c]]
-    for position in range(start, stop):
+    start, rows = span(working.columns, working.lines[c])[0], model.rows[working.scores[c]]
+    for position in range(first, last):
         i, x = entry(working.columns, position, start)
         change, curvature = _slots(working.columns, rows, i)
         rows[change] += step * x
@@ -112,6 +119,17 @@ def _move(working: WorkingSet, model: Model, c: int, new: float) -> None:
         model.intercept_slopes[k] += step * model.sums[c, k]
 
 
+@inline
+def _move(working: WorkingSet, model: Model, c: int, new: float) -> None:
+    start, stop = span(working.columns, working.lines[c])
+    move_part(working, model, c, new, start, stop)
+
+
+@inline
+def best_value(model: Model, penalty: Regulariser, c: int, response: float) -> float:
+    return minimiser(penalty, c, model.diagonal[c] * model.w[c] - model.gradient[c] - response, model.diagonal[c])
+
+
 @kernel
 def sweep(working: WorkingSet, model: Model, penalty: Regulariser, order: Integers, repeats: int, goal: float) -> float:
     """Minimise exactly in each of these coefficients in turn, and return the last repeat's Σ curvature·step²."""
@@ -119,10 +137,9 @@ def sweep(working: WorkingSet, model: Model, penalty: Regulariser, order: Intege
     for _ in range(repeats):
         progress = 0.0
         for c in order:
-            old, curvature = model.w[c], model.diagonal[c]
-            new = minimiser(penalty, c, curvature * old - model.gradient[c] - _response(working, model, c), curvature)
+            new = best_value(model, penalty, c, _response(working, model, c))
+            progress += model.diagonal[c] * (new - model.w[c]) ** 2
             _move(working, model, c, new)
-            progress += curvature * (new - old) ** 2
         if progress <= goal:
             break
     return progress
@@ -201,19 +218,18 @@ class QuadraticModel:
         slopes, shares = backend.weighted(backend.derivatives(z)), backend.curvatures(z)
         curvatures = backend.weighted(shares)
         rows, coupling = np.zeros((width, 2 * n_rows)), np.zeros((n_rows if width > 1 else 0, 2))
-        self._table(rows)[CURVATURE] = curvatures.reshape(n_rows, width).T
+        table = self._table(rows)
+        table[CHANGE], table[CURVATURE] = slopes.reshape(n_rows, width).T, curvatures.reshape(n_rows, width).T
         gradient, diagonal, dampings = np.empty((3, size))
         sums, means = np.zeros((2, size, width))
         self.state = model = Model(
             w, w.copy(), gradient, diagonal, dampings, sums, means, np.zeros(width), rows, coupling
         )
-        slopes, curvatures, shares = frozen(slopes), frozen(curvatures), frozen(shares)
         weights = backend.samples.weights[: None if backend.is_weighted else 1]
         ends = np.cumsum(lengths) * (2 * width)
         lanes = backend.threads.deal(size, lambda c: int(ends[c - 1]) if c else 0)
-        backend.threads.run(
-            lambda _, piece: _measure(working, *piece, slopes, curvatures, shares, weights, model), lanes
-        )
+        backend.threads.run(lambda _, piece: _measure(working, *piece, frozen(shares), weights, model), lanes)
+        table[CHANGE] = 0
 
         self._inverse, self._intercept_gradient = np.zeros((width, width)), slopes.reshape(n_rows, width).sum(axis=0)
         if width > 1:
