@@ -150,11 +150,11 @@ class Driver:
         certificate, callback = self._run.certificate(), self._options.callback
         if not math.isfinite(certificate.objective) and self._entries:
             return Status.DIVERGED  # the last finite point stands
-        travel = certificate.x - self.latest.x if self._entries else certificate.x
+        before = self.latest.x if self._entries else certificate.x
         self.latest, self._context.objective = certificate, certificate.objective
         seconds = time.perf_counter() - self._began
         self._entries.append((epoch, self._run.passes, seconds, certificate.objective, certificate.gap))
-        self._cause = self._separation.by_rays(certificate.x, travel) if epoch else self._separation.by_intercept()
+        self._cause = self._separation.by_travel(before, certificate.x) if epoch else self._separation.by_intercept()
         within = certificate.error <= self._context.tol
         if within and certificate.stationarity and not self._cause:
             within = self._survives_a_closer_look(certificate)

@@ -9,7 +9,7 @@ from fastopt.jit import Floats
 from fastopt.losses.protocol import escape
 from fastopt.penalties.protocol import Regulariser, open_directions
 
-_NEGLIGIBLE = 1e-4
+_NEGLIGIBLE = 1e-2
 # Any ratio with a denominator up to 8 is a whole number of these parts.
 _DENOMINATOR = 840
 
@@ -30,6 +30,9 @@ class Separation:
             return None
         signs = self._signs[self._counted]
         return "every row has the same label, or a count of 0" if signs[0] and (signs == signs[0]).all() else None
+
+    def by_travel(self, before: Floats, x: Floats) -> str | None:
+        return self.by_rays(x, x - before) if self.is_possible else None
 
     def by_rays(self, *rays: Floats) -> str | None:
         """Whether going on for ever along the unpenalised part of one of these would help some rows and harm none."""

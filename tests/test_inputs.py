@@ -42,6 +42,7 @@ LAYOUTS = {
     "float32": lambda X: X.astype(np.float32),
     "int8": lambda X: X.astype(np.int8),
     "unsorted": reversed_rows,
+    "unsorted csc": lambda X: reversed_rows(sp.csr_array(X.T)).T,
     "repeated": split_entries,
     "explicit zeros": explicit_zeros,
     "dense": lambda X: X.toarray(),

@@ -61,6 +61,7 @@ def test_targets_that_share_columns_across_threads_are_reproducible(penalty):
         (lambda X: fo.OneVsRest(X, [1, 2, 3, 1], "squared"), "a loss on two classes"),
         (lambda X: fo.OneVsRest(X, ["a"] * 4), "at least two labels"),
         (lambda X: fo.OneVsRest(X, ["a", None, "b", "a"]), r"y\[1\] is None"),
+        (lambda X: fo.OneVsRest(X, ["a", "b", np.nan, "a"]), r"y\[2\] is nan"),
         (lambda X: fo.OneVsRest(X, [1, 2, np.nan, 1]), r"y\[2\] is nan"),
     ],
 )

@@ -71,6 +71,17 @@ def test_given_strengths_keep_their_order():
         case.but(l1=strength).check_solved(result)
 
 
+def test_a_slice_is_a_path():
+    path = fo.path(random_case(l1=1.0).problem(), n_points=5)
+    np.testing.assert_array_equal(path[1:3].coef, path.coef[1:3])
+    assert path[::-1][0].objective == path[-1].objective
+
+
+def test_a_warm_start_is_not_an_option():
+    with pytest.raises(TypeError, match="path has no option 'warm_start'"):
+        fo.path(random_case(l1=1.0).problem(), warm_start=None)
+
+
 def test_warm_starts_save_passes():
     case = random_case(shape=(300, 2000), density=0.05, l1=1.0)
     path = fo.path(case.problem(), n_points=30)

@@ -49,3 +49,17 @@ def test_constant_and_far_columns():
     result = fo.solve(case.but(X=sp.csr_array(X)).problem(standardize=True), tol=1e-10)
     expected = case.but(X=case.dense / deviations(case)).solution[0] / deviations(case)
     np.testing.assert_allclose(result.coef, np.r_[expected, 0, 0], atol=1e-5)
+
+
+def test_rounding_does_not_take_a_coefficient_past_its_bound():
+    case = random_case(shape=(100, 50), l2=1e-3, lower=0.1, upper=0.3)
+    coef = fo.solve(case.problem(standardize=True)).coef
+    assert 0.1 <= coef.min() < coef.max() <= 0.3
+
+
+@pytest.mark.parametrize("layout", [sp.csr_array, sp.csc_array, np.array])
+def test_a_narrow_column_that_is_missing_where_the_weight_is_zero(layout):
+    seconds, counted = np.random.default_rng(0).uniform(0, 600, 200), np.arange(200) >= 30
+    X, y = ((1.7e9 + seconds) * counted)[:, None], seconds / 200
+    result = fo.solve(fo.Problem(layout(X), y, penalty=fo.L2(1), sample_weight=counted, standardize=True))
+    assert result.coef[0] == pytest.approx(1 / 400, rel=1e-3)

@@ -87,7 +87,27 @@ class Groups(NamedTuple):
         arrays = self.factors[chosen], np.r_[0, np.cumsum(sizes[chosen])], np.arange(members.size)
         return Groups(self.l1, self.l2, *map(frozen, arrays)), members
 
-    def ridge(self) -> float | Floats:
+    def _tensions(self, w: Floats) -> tuple[Floats, Floats]:
+        """For each coefficient, its group's norm, and its L1 strength over that; 0 where the norm is."""
+        norms = self._per_member(np.sqrt(np.add.reduceat(w[self.members] ** 2, self.starts[:-1])))
+        return norms, np.where(norms > 0, self._per_member(self.factors * self.l1) / norms, 0.0)
+
+    def face(self, w: Floats) -> tuple[Floats, Floats, Floats]:
+        norms, tensions = self._tensions(w)
+        # A group cannot pass through zero while its largest member keeps its sign.
+        leads = (np.abs(w) == self._per_member(np.maximum.reduceat(np.abs(w[self.members]), self.starts[:-1]))) & (
+            tensions > 0
+        )
+        lowest = np.where((norms == 0) | (leads & (w > 0)), 0.0, -math.inf)
+        highest = np.where((norms == 0) | (leads & (w < 0)), 0.0, math.inf)
+        return lowest, highest, (tensions + self.ridge()) * w
+
+    def face_curvature(self, w: Floats, free: Integers) -> Floats:
+        norms, tensions = (array[free] for array in self._tensions(w))
+        labels, radial = self._per_member(np.arange(self.factors.size))[free], w[free] / norms * np.sqrt(tensions)
+        return np.diag(tensions + self.ridge()[free]) - np.outer(radial, radial) * (labels[:, None] == labels)
+
+    def ridge(self) -> Floats:
         return self._per_member(np.minimum(self.factors, MAX_MAGNITUDE) * self.l2)
 
     def feasible(self, w: Floats) -> Floats:

@@ -91,8 +91,14 @@ def simplest(penalty: Regulariser) -> Regulariser:
 
 @method
 def face(penalty: Regulariser, w: Floats) -> tuple[Floats, Floats, Floats]:
-    """For a separable penalty, the ends of the interval around each w on which it is smooth, and its slope at w."""
+    """The ends of a box around w in which the penalty is smooth, and its slopes at w."""
     raise NotImplementedError
+
+
+@method
+def face_curvature(penalty: Regulariser, w: Floats, free: Integers) -> Floats:
+    """The penalty's Hessian in some coefficients that are inside that box."""
+    return np.diag(np.broadcast_to(ridge(penalty), w.size)[free])
 
 
 @method

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastopt.certificate import penalty_of
 from fastopt.jit import Floats, Integers
-from fastopt.penalties.protocol import Regulariser, face, feasible, is_separable, ridge
+from fastopt.penalties.protocol import Regulariser, face, face_curvature, feasible, is_separable
 from fastopt.solvers.base import CALL_COST, Context
 from fastopt.solvers.coordinate_model import QuadraticModel, move_to, responses, sweep, sweep_groups
 from fastopt.solvers.preconditioners import MAX_FACTORED, Cholesky
@@ -78,8 +78,6 @@ class CoordinateDescent:
         ends, steps = map(np.array, zip(*self._history, strict=True))
         mixture = Cholesky(np.einsum("ac,bc->ab", steps, steps)).solve(np.ones(len(steps)))
         w = self._w + np.einsum("a,ac->c", mixture / mixture.sum(), ends - self._w)
-        if not self._separable:
-            return self._try(np.where(self._w == 0, 0.0, feasible(self._penalty, w)))
         return self._try(np.clip(w, *face(self._penalty, self._w)[:2]))
 
     def _slide(self) -> None:
@@ -103,8 +101,6 @@ class CoordinateDescent:
 
         A coefficient that reaches a kink or a bound on the way stays there, and the rest are solved for again.
         """
-        if not self._separable:
-            return False
         model, w = self._model, self._w.copy()
         lowest, highest, penalty_slopes = face(self._penalty, w)
         free = np.flatnonzero(lowest < highest)
@@ -116,7 +112,8 @@ class CoordinateDescent:
         responses(model.working, model.state, free, slopes)
         slopes += model.state.gradient[free] + penalty_slopes[free]
         hessian = model.hessian(free)
-        np.fill_diagonal(hessian, model.state.diagonal[free] + np.broadcast_to(ridge(self._penalty), w.size)[free])
+        np.fill_diagonal(hessian, model.state.diagonal[free])
+        hessian += face_curvature(self._penalty, w, free)
         while free.size and budget > 0:
             budget -= Cholesky.cost(free.size)
             step = -Cholesky(hessian).solve(slopes)
@@ -130,6 +127,10 @@ class CoordinateDescent:
             w[free[blocked]] = limits[blocked]
             rest = np.arange(free.size) != blocked
             free, slopes, hessian = free[rest], (1 - length) * slopes[rest], hessian[rest][:, rest]
-        self._try(np.clip(w, lowest, highest))
+        w = np.clip(w, lowest, highest)
+        for _ in range(1 if self._separable else 12):  # a norm is only roughly quadratic
+            if self._try(w):
+                break
+            w = (self._w + w) / 2
         self._spent_before_solve = self.spent
         return True
