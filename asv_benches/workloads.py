@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -35,11 +35,6 @@ class Workload:
         X, y = made if isinstance(made, tuple) else (made, fo.datasets.planted_targets(made, self.loss))
         weights = np.random.default_rng(0).gamma(2, size=y.size)
         return X, y, weights / weights.mean() if self.weighted else None
-
-    def miniature(self) -> "Workload":
-        """The same types, on a corner of the data."""
-        X, y, _ = self.data
-        return replace(self, source=lambda: (X[:500, :3000].copy(), y[:500]), l1=self.l1 / 100)
 
     def problem(self) -> fo.Problem:
         X, y, weights = self.data

@@ -70,7 +70,6 @@ class Contest:
         def produce():
             if (fit := entry(self.job)) is None:
                 return
-            entry(self.job.miniature())(1e-3)  # compiles, if it must
             yield "ready"
             errors = []
             for exponent in range(-1, 14):
@@ -92,7 +91,7 @@ class Contest:
 
     def survey(self, entries, limit):
         """Every entry's trials. None may run much longer than the best; patience grows until one finishes."""
-        patience, best = 0.3 + 8 * stopwatch(fastopt_entry(self.job), self.job.accuracy)[0], math.inf
+        patience, best = 0.5 + 12 * stopwatch(fastopt_entry(self.job), self.job.accuracy)[0], math.inf
         while True:
             found = {}
             for name, entry in entries.items():

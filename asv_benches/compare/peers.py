@@ -4,6 +4,7 @@ An entry takes a workload and gives a function from a tolerance to (coef, interc
 Only that function is timed, so converting the data to the library's own layout is free.
 """
 
+import importlib
 from functools import partial
 
 import numpy as np
@@ -138,7 +139,9 @@ def skglm(job):
         method = solver(tol=tol / 1000, max_iter=1000, fit_intercept=job.intercept)
         return skglm.GeneralizedLinearEstimator(datafit(), skglm.penalties.L1_plus_L2(*_mean_form(job)), method)
 
-    return _fitter(job, make, column_major(job.data[0]))
+    X, y = column_major(job.data[0]), job.data[1]
+    make(1e-3).fit(X[:, :200], y)  # compiles
+    return _fitter(job, make, X)
 
 
 def celer(job):
@@ -165,6 +168,8 @@ def glum(job):
 
 def entries(cores):
     """The likely winners come first, since the best time so far is the limit for the rest."""
+    for library in ("celer", "cyanure.estimators", "glum", "liblinear.liblinearutil", "skglm", "snapml"):
+        importlib.import_module(library)  # once, and not in every forked process
     return {
         "LIBLINEAR primal": partial(liblinear, False, cores),
         "Cyanure": partial(cyanure, cores),
