@@ -116,9 +116,8 @@ class Driver:
             self._run = settings.start(self._context, start or Iterate(self.problem.null_point(self.backend)))
             result = self._result(self._loop(bar))
         if not result.converged and result.status is not Status.CALLBACK:
-            reached = (
-                f"a relative error of {max(self.latest.error, self._hidden_error):.1e} (tol={self._options.tol:g})"
-            )
+            error = max(self.latest.error, self._hidden_error)
+            reached = f"a relative error of {error:.1e} (tol={self._options.tol:g})"
             cause = f" ({self._cause})" if self._cause else ""
             self.complaint = f"{result.solver} stopped at {reached}: {result.status.message}{cause}"
         return result
@@ -171,6 +170,7 @@ class Driver:
         return status
 
     def _survives_a_closer_look(self, certificate: Certificate) -> bool:
+        """Whether a stationary point is as good as it seems. If not, the run goes on, and must do better."""
         context, tol, x = self._context, self._options.tol, certificate.x
         if not may_hide_a_gain(certificate, tol) and not self._separation.is_possible:
             return True
