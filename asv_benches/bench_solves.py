@@ -8,6 +8,7 @@ import warnings
 import numpy as np
 
 import fastopt as fo
+from fastopt.solvers import SOLVERS
 
 from .workloads import WORKLOADS, Workload, text
 
@@ -76,3 +77,22 @@ class Scaling:
         return peak
 
     track_peak_extra_memory.unit = "bytes"
+
+
+class Auto:
+    params = ToTolerance.params
+    param_names = ("workload",)
+
+    def track_time_over_best_named_solver(self, name):
+        warnings.simplefilter("ignore", fo.ConvergenceWarning)
+        problem = WORKLOADS[name].problem()
+
+        def seconds(solver, limit=None):
+            runs = [fo.solve(problem, solver, max_seconds=limit) for _ in range(3)]
+            return min((run.history.seconds[-1] for run in runs if run.converged), default=np.inf)
+
+        auto = seconds("auto")
+        able = [key for key, solver in SOLVERS.items() if not solver.objection(problem.loss, problem.regulariser)]
+        return auto / min(auto, *(seconds(solver, auto) for solver in able if solver != "auto"))
+
+    track_time_over_best_named_solver.unit = "ratio"

@@ -2,6 +2,7 @@
 
 import statistics
 import timeit
+from functools import partial
 
 import numpy as np
 
@@ -14,35 +15,37 @@ from .peers import column_major
 
 
 def lasso_paths():
-    """100 strengths. Every point of a peer's path must be within 1e-6, as fastopt certifies that its own are."""
+    """100 strengths, at the loosest tolerance that brings every point within 1e-6; and with fastopt certifying that."""
     sources = {"text": lambda: fo.datasets.documents(10_000, 30_000, seed=15), "dense": lambda: dense(300, 5000)}
     for name, source in sources.items():
-        job = Workload(source, "squared", l1=1, intercept=False)
-        ours = fo.path(job.problem())
-        seconds = min(stopwatch(lambda job=job: fo.path(job.problem()))[0] for _ in range(2))
-        peer_seconds, peer = min(_peer_paths(job, ours))
-        yield f"100-point lasso path, {name}", seconds, peer, peer_seconds
+        times = _path_seconds(Workload(source, "squared", l1=1, intercept=False))
+        peer = min(("celer", "skglm"), key=lambda peer: times.get(peer, np.inf))
+        yield f"100-point lasso path, {name}", times["fastopt"], peer, times[peer]
+        yield f"100-point lasso path, {name}, certified", times["certified"], peer, times[peer]
 
 
-def _peer_paths(job, ours):
+def _path_seconds(job):
     import celer
     import skglm
 
-    X, y = column_major(job.data[0]), job.data[1]
+    X, y, reference = column_major(job.data[0]), job.data[1], fo.path(job.problem(), tol=1e-8)
+    lasso = partial(skglm.Lasso, fit_intercept=False, max_iter=200)
     tracers = {
+        "fastopt": lambda alphas, tol: fo.path(job.problem(), strengths=alphas, tol=tol).coef.T,
+        "certified": lambda alphas, _: fo.path(job.problem(), strengths=alphas).coef.T,
         "celer": lambda alphas, tol: celer.celer_path(X, y, "lasso", alphas=alphas, tol=tol, max_iter=200)[1],
-        "skglm": lambda alphas, tol: skglm.Lasso(fit_intercept=False, tol=tol / 100, max_iter=200).path(X, y, alphas)[
-            1
-        ],
+        "skglm": lambda alphas, tol: lasso(tol=tol / 100).path(X, y, alphas)[1],
     }
-    for peer, trace in tracers.items():
-        trace(ours.strengths[:3], 1e-2)
-        for tol in np.logspace(-3, -10, 15):
-            seconds, coefs = stopwatch(trace, ours.strengths, tol)
-            values = np.mean((X @ coefs - y[:, None]) ** 2, axis=0) / 2 + ours.strengths * np.abs(coefs).sum(axis=0)
-            if np.all(values <= ours.objective * (1 + 1e-6)):
-                yield seconds, peer
+    times, alphas = {}, reference.strengths
+    for name, trace in tracers.items():
+        trace(alphas[:3], 1e-2)
+        for tol in np.logspace(-2, -10, 17):
+            coefs = trace(alphas, tol)
+            values = np.mean((X @ coefs - y[:, None]) ** 2, axis=0) / 2 + alphas * np.abs(coefs).sum(axis=0)
+            if np.all(values <= reference.objective * (1 + 1e-6)):
+                times[name] = statistics.median(stopwatch(trace, alphas, tol)[0] for _ in range(3))
                 break
+    return times
 
 
 def tiny_solves():

@@ -96,7 +96,7 @@ def snap_ml(threads, job):
     }
     if not job.l1:
         models |= {loss: partial(snapml.SupportVectorMachine, loss=loss) for loss in ("hinge", "squared_hinge")}
-    if job.loss not in models or (job.l1 and job.l2):
+    if job.loss not in models or (job.l1 and job.l2) or job.weighted:
         return None
     model = partial(models[job.loss], regularizer=job.l1 + job.l2, fit_intercept=job.intercept, n_jobs=threads)
     X = (column_major if job.l1 else row_major)(job.data[0]).astype(np.float32)
