@@ -10,11 +10,13 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from fastopt.certificate import Iterate
+from fastopt.certificate import Certificate, Iterate
 from fastopt.checks import MAX_MAGNITUDE, check_type, checked_count, checked_number, per_item, require
 from fastopt.driver import Driver, warn_of
 from fastopt.jit import Floats
+from fastopt.losses.protocol import has_constant_curvature
 from fastopt.options import Options
+from fastopt.penalties.protocol import feasible
 from fastopt.problem import Problem
 from fastopt.progress import Progress
 from fastopt.result import Result
@@ -25,6 +27,8 @@ from fastopt.threads import Threads
 
 MAX_POINTS = 1_000_000
 _MAX_PLOTTED = 200
+# Rounding error builds up in scores that are handed on, so every so many points they are computed again.
+_FRESH_EVERY = 34
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -87,6 +91,17 @@ class Path(Sequence[Result]):
         return ax
 
 
+def _foreseen(
+    problem: Problem, strength: float, earlier: float, first: Certificate, later: float, second: Certificate
+) -> Iterate | None:
+    """A lasso path is straight between its kinks, and so are its scores, dual and gradient, which then take no pass."""
+    if not has_constant_curvature(problem.loss) or not 0 < later - strength < 1.01 * (earlier - later):
+        return None
+    share = (later - strength) / (earlier - later)
+    ahead = Iterate(*(now + share * (now - was) for was, now in zip(first.at, second.at, strict=True)))
+    return ahead if np.array_equal(feasible(problem.regulariser, ahead.x[:-1]), ahead.x[:-1]) else None
+
+
 def path(
     problem: Problem,
     solver: str | Solver = "auto",
@@ -130,10 +145,16 @@ def path(
         require((grid >= 0) & (grid <= MAX_MAGNITUDE), grid, "strengths", "must be finite and not negative")
 
     points: dict[int, tuple[Any, ...]] = {}
+    trail: list[tuple[float, Certificate]] = []
     with contextlib.closing(Progress(settings.progress)) as bar:
         for k in np.argsort(-grid, kind="stable"):
             driver = Driver(at_strength(problem, grid[k]), backend, each)
+            if start and len(points) % _FRESH_EVERY == _FRESH_EVERY - 1:
+                start, trail = Iterate(start.x, dual=start.dual), []
+            elif len(trail) == 2:
+                start = _foreseen(driver.problem, grid[k], *trail[0], *trail[1]) or start
             result, start = driver.solve(solver, start), driver.latest.at
+            trail = [*trail[-1:], (grid[k], driver.latest)]
             coef = result.coef.ravel()
             support = np.flatnonzero(coef != 0)
             bare = dataclasses.replace(result, coef=np.empty(0), dual=None)

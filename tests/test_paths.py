@@ -71,6 +71,14 @@ def test_given_strengths_keep_their_order():
         case.but(l1=strength).check_solved(result)
 
 
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_long_lasso_path_keeps_true_certificates(shape):
+    case = random_case(l1=1.0, **SHAPES[shape])
+    path = fo.path(case.problem(), n_points=400)
+    for k in range(32, 400, 34):
+        at(case, path.strengths[k]).check_solved(path[k])
+
+
 def test_a_slice_is_a_path():
     path = fo.path(random_case(l1=1.0).problem(), n_points=5)
     np.testing.assert_array_equal(path[1:3].coef, path.coef[1:3])
