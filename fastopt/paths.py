@@ -98,7 +98,7 @@ def _foreseen(
     if not has_constant_curvature(problem.loss) or not 0 < later - strength < 1.01 * (earlier - later):
         return None
     share = (later - strength) / (earlier - later)
-    ahead = Iterate(*(now + share * (now - was) for was, now in zip(first.at, second.at, strict=True)))
+    ahead = Iterate(*(now + share * (now - was) for was, now in zip(first[:4], second[:4], strict=True)))
     return ahead if np.array_equal(feasible(problem.regulariser, ahead.x[:-1]), ahead.x[:-1]) else None
 
 

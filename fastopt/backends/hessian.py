@@ -11,7 +11,7 @@ from fastopt.jit import Floats, Integers, frozen, kernel, unsigned
 
 # Costs are in multiply-adds of a sparse pass. BLAS does about this many in the time of one, and a dense pass this many.
 BLAS_SPEEDUP = 25
-_DENSE_SPEEDUP = 3
+DENSE_SPEEDUP = 3
 _PANEL_ENTRIES = 1 << 20
 # A sample of fewer rows than this for each column would be a poor likeness of the Gram matrix.
 _ROWS_A_COLUMN = 8
@@ -88,7 +88,7 @@ class Hessian:
         self._n_curved = int(np.count_nonzero(self._own)) if backend.width == 1 else backend.n_rows
         row_length = self._matrix.n_entries / backend.n_rows
         entries = self._n_curved * row_length * backend.width
-        self.product_cost = 2 * entries / (1 if self._matrix.is_sparse and backend.width == 1 else _DENSE_SPEEDUP)
+        self.product_cost = 2 * entries / (1 if self._matrix.is_sparse and backend.width == 1 else DENSE_SPEEDUP)
         by_pairs, by_panels = (
             (row_length + 2) ** 2 / 2,
             backend.n_features * (1 + backend.n_features / 2 / BLAS_SPEEDUP),

@@ -5,7 +5,9 @@ from collections import deque
 
 import numpy as np
 
+from fastopt.backends.hessian import DENSE_SPEEDUP
 from fastopt.certificate import penalty_of
+from fastopt.data.rows import is_dense
 from fastopt.jit import Floats, Integers
 from fastopt.penalties.protocol import Regulariser, face, face_curvature, feasible, is_separable
 from fastopt.solvers.base import CALL_COST, Context
@@ -33,7 +35,9 @@ class CoordinateDescent:
         self._history: deque[tuple[Floats, Floats]] = deque(maxlen=_REMEMBERED_SWEEPS)
         self._n_sweeps, self._scales = 0, np.sqrt(model.state.diagonal)
         self._earlier: list[Floats] = []
-        self.spent = self._spent_before_solve = 0.0
+        self.spent, self._sweeps_before_solve = 0.0, 0
+        vectorised = is_dense(model.working.columns) and context.backend.width == 1
+        self._sweep_time = work * self._repeats / DENSE_SPEEDUP + CALL_COST if vectorised else self._sweep_cost
         self._shared = SharedSweeps.if_worthwhile(context.backend, model, penalty) if self._separable else None
 
     def _pieces(self, order: Integers) -> list[Integers]:
@@ -104,9 +108,8 @@ class CoordinateDescent:
         model, w = self._model, self._w.copy()
         lowest, highest, penalty_slopes = face(self._penalty, w)
         free = np.flatnonzero(lowest < highest)
-        budget = self.spent - self._spent_before_solve
-        gram_cost = free.size * (model.lengths[free].sum() / 2 + CALL_COST / 4)
-        if not 0 < free.size <= MAX_FACTORED or budget < gram_cost + Cholesky.cost(free.size):
+        budget = self._sweep_time * (self._n_sweeps - self._sweeps_before_solve)
+        if not 0 < free.size <= MAX_FACTORED or budget < model.hessian_cost(free) + Cholesky.cost(free.size):
             return False
         slopes = np.empty(free.size)
         responses(model.working, model.state, free, slopes)
@@ -132,5 +135,5 @@ class CoordinateDescent:
             if self._try(w):
                 break
             w = (self._w + w) / 2
-        self._spent_before_solve = self.spent
+        self._sweeps_before_solve = self._n_sweeps
         return True

@@ -3,21 +3,25 @@
 The intercept is eliminated: the model is that of columns centred under the curvature, though none is densified.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from fastopt.backends.cpu import CpuBackend
-from fastopt.data.rows import Rows, entry, is_dense, span
+from fastopt.backends.hessian import BLAS_SPEEDUP
+from fastopt.data.rows import DenseRows, Rows, entry, is_dense, span
 from fastopt.elementary import CANCELLED, TINY
 from fastopt.jit import Floats, Integers, frozen, inline, kernel, unsigned
 from fastopt.penalties.protocol import Regulariser, group_minimiser, minimiser
+from fastopt.solvers.base import CALL_COST
 from fastopt.vectors import dot
 
 # The columns of a row's line, for each score: its change so far, and its weighted curvature.
 CHANGE, CURVATURE = range(2)
 # With several scores a row's Hessian is weight·(diag(p) − p pᵀ). Its coupling line holds p·change and 1/weight.
 MEAN_CHANGE, INVERSE_WEIGHT = range(2)
+# The most entries of dense columns that are copied for BLAS.
+_MAX_PANEL = 1 << 21
 
 
 class WorkingSet(NamedTuple):
@@ -279,9 +283,22 @@ class QuadraticModel:
         intercepts = -self._inverse @ (self._intercept_gradient + model.intercept_slopes)
         return intercepts, np.add(self._table(model.rows)[CHANGE].T, intercepts, order="C").ravel()
 
+    def _suits_blas(self, chosen: Integers) -> bool:
+        small = chosen.size * self._backend.n_rows <= _MAX_PANEL
+        return small and is_dense(self.working.columns) and self._backend.width == 1
+
+    def hessian_cost(self, chosen: Integers) -> float:
+        pairs = chosen.size * self.lengths[chosen].sum() / 2
+        return pairs / BLAS_SPEEDUP + 2 * CALL_COST if self._suits_blas(chosen) else pairs + chosen.size * CALL_COST / 4
+
     def hessian(self, chosen: Integers) -> Floats:
-        """The model's Hessian in these coefficients: the response to a unit move of each."""
+        """The model's Hessian in these coefficients, off its diagonal: the response to a unit move of each."""
         model = self.state
+        if self._suits_blas(chosen):
+            values, n_rows = cast(DenseRows, self.working.columns).values, self._backend.n_rows
+            panel = values[: values.size // n_rows * n_rows].reshape(-1, n_rows)[self.working.lines[chosen]]
+            panel = (panel - model.means[chosen]) * np.sqrt(self._table(model.rows)[CURVATURE])
+            return panel @ panel.T
         zeroed = {name: np.zeros_like(getattr(model, name)) for name in ("start", "w", "intercept_slopes")}
         probe = model._replace(rows=model.rows.copy(), coupling=model.coupling.copy(), **zeroed)
         self._table(probe.rows)[CHANGE] = probe.coupling[:, MEAN_CHANGE] = 0
