@@ -24,8 +24,9 @@ print(len(events.buffer) > 0, result.history.objective[0])
 
 
 def output_of(program, folder, **variables):
+    """With no bytecode files, which go stale themselves when an edit keeps a file's size and time."""
     environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"} | variables
-    command = [sys.executable, "-W", "error", "-c", program]
+    command = [sys.executable, "-B", "-W", "error", "-c", program]
     return subprocess.run(command, cwd=folder, env=environment, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
