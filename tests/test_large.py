@@ -152,6 +152,13 @@ def test_the_column_solver_holds_at_most_one_copy(layout, copies):
     assert peak_bytes(job) < copies * (X.data.nbytes + X.indices.nbytes) + 60 * 8 * sum(X.shape)
 
 
+def test_auto_does_not_convert_csc_on_its_way_to_the_column_solver():
+    X, y = data("tall", "logistic")
+    problem = fo.Problem(sp.csc_array(X), y, "logistic", fo.ElasticNet(l1=1e-4, l2=1e-5))
+    assert fo.solve(problem, n_threads=2).solver == "cd"
+    assert "_converted" not in vars(problem.matrix)
+
+
 def test_repeated_fits_leave_nothing_behind():
     case = random_case(l1=0.01, l2=0.01)
 

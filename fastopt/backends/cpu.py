@@ -110,7 +110,7 @@ class CpuBackend:
 
     def mean_row_norm(self) -> float:
         """The weighted mean of ‖xᵢ‖²."""
-        return dot(self.samples.weights, self.matrix.by_rows.line_norms)
+        return dot(self.samples.weights, self.matrix.row_norms)
 
     def columns(self) -> Columns:
         return self._shared.get("columns") or self._shared.setdefault("columns", Columns(self.matrix, self.threads))

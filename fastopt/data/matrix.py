@@ -82,6 +82,11 @@ class Matrix:
         return self._entries_before(self.line_norms.size)
 
     @functools.cached_property
+    def row_norms(self) -> Floats:
+        """Squared, and found without converting column storage."""
+        return self.times(np.ones(self.shape[1]), Threads.of(1), Squares()) if self.by_columns else self.line_norms
+
+    @functools.cached_property
     def largest_norm(self) -> float:
         """No entry is larger than this."""
         return float(np.sqrt(self.line_norms.max(initial=0)))
@@ -93,7 +98,7 @@ class Matrix:
 
     @functools.cached_property
     def _converted(self) -> "Matrix":
-        return Matrix.over(self.source.tocsr() if self.is_sparse else np.ascontiguousarray(self.source))._with_norms()
+        return _stored_by_rows(self.source)
 
     def transformed(self, affine: Affine) -> "Matrix":
         """The stored matrix with its columns shifted and scaled as they are read."""
@@ -107,8 +112,7 @@ class Matrix:
             return self
         known, part = self.__dict__.get("_part", ((), self))
         if not np.array_equal(known, columns):
-            source = self.source[:, columns]
-            part = Matrix.over(source.tocsr() if self.is_sparse else np.ascontiguousarray(source))._with_norms()
+            part = _stored_by_rows(self.source[:, columns])
             if self.affine:
                 part = part.transformed(Affine(*(array[columns] for array in self.affine)))
             self.__dict__["_part"] = columns, part
@@ -175,3 +179,7 @@ class Matrix:
                 lambda start, stop, to: _scatter(lines, start, stop, vector, width, to), total, threads, width
             )
         return total
+
+
+def _stored_by_rows(source: Any) -> Matrix:
+    return Matrix.over(source.tocsr() if sp.issparse(source) else np.ascontiguousarray(source))._with_norms()
