@@ -5,7 +5,7 @@ from fastopt.driver import solve
 from fastopt.losses import EpsilonInsensitive, Huber, Quantile
 from fastopt.many import ManyResults, MultiOutput, OneVsRest, solve_many
 from fastopt.paths import Path, path
-from fastopt.penalties import L1, L2, Box, ElasticNet, GroupLasso
+from fastopt.penalties import L1, L2, Box, ElasticNet, GroupLasso, L1Ball, L2Ball, Simplex
 from fastopt.problem import Problem
 from fastopt.result import ConvergenceWarning, History, Result, Status
 from fastopt.solvers import CD, SAG, SAGA, SDCA, SVRG, Newton
@@ -27,6 +27,8 @@ __all__ = [
     "GroupLasso",
     "History",
     "Huber",
+    "L1Ball",
+    "L2Ball",
     "ManyResults",
     "MultiOutput",
     "Newton",
@@ -35,6 +37,7 @@ __all__ = [
     "Problem",
     "Quantile",
     "Result",
+    "Simplex",
     "Status",
     "datasets",
     "path",

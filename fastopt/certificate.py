@@ -9,7 +9,7 @@ from fastopt.backends.cpu import CpuBackend
 from fastopt.elementary import EPSILON, TINY
 from fastopt.jit import Floats, frozen, kernel
 from fastopt.losses.protocol import is_smooth
-from fastopt.penalties.protocol import Regulariser, dual_scales, open_directions, penalty_gap, penalty_value
+from fastopt.penalties.protocol import Regulariser, dual_scales, open_directions, penalty_gap, penalty_value, strength
 from fastopt.vectors import dot
 
 # The relative error in a score below which a fit counts as exact.
@@ -122,7 +122,7 @@ def _without_noise(
 
     This takes columns as large as timestamps in nanoseconds.
     """
-    if not (strength := penalty.l1 + math.sqrt(penalty.l2)) or backend.matrix.largest_norm < 1e7 * strength:
+    if not 0 < 1e7 * strength(penalty) <= backend.matrix.largest_norm:
         return slopes, 0.0
     noise = np.repeat(backend.spreads(), backend.width) * (_SLOPE_ROUNDING * math.sqrt(backend.mean_square(u)))
     return frozen(slopes - np.clip(slopes, -noise, noise)), dot(noise, np.abs(w))

@@ -55,6 +55,18 @@ def formula(function: Function) -> Function:
     return function
 
 
+def calls_user(function: Function) -> Function:
+    """Let kernels call a wrapper around a user's compiled function, which may allocate and expects Numba's defaults."""
+    options = {"_nrt": True, "fastmath": False, "error_model": "python"}
+    overload(function, jit_options=options, strict=False)(lambda *_: function)
+    return function
+
+
+def is_compiled(function: Any) -> bool:
+    """Whether it is decorated with `numba.njit`."""
+    return numba.extending.is_jitted(function)
+
+
 def replaces(python_function: Callable[[float], float]) -> Callable[[Function], Function]:
     """Use the decorated formula in kernels, and `python_function` outside them."""
 
@@ -171,7 +183,9 @@ def _is_ours(numba_type: Any) -> bool:
     """Whether the source stamp covers every method that an argument of this type brings into a kernel."""
     if isinstance(numba_type, types.BaseNamedTuple) and not numba_type.instance_class.__module__.startswith("fastopt."):
         return False
-    return not isinstance(numba_type, types.BaseTuple) or all(map(_is_ours, numba_type))
+    if isinstance(numba_type, types.BaseTuple):
+        return all(map(_is_ours, numba_type))
+    return isinstance(numba_type, types.Array | types.Number | types.Boolean | types.NoneType)
 
 
 class _DiskCache(caching.NullCache):

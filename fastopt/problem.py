@@ -14,9 +14,10 @@ from fastopt.data.targets import coded_targets
 from fastopt.data.validation import checked_matrix
 from fastopt.jit import Floats, frozen
 from fastopt.losses import Multinomial, loss_name, resolve_loss
-from fastopt.losses.protocol import Loss, Targets, baseline, targets, width
+from fastopt.losses.protocol import Loss, Targets, targets, width
 from fastopt.penalties import Box, Penalty
-from fastopt.penalties.protocol import feasible, is_quadratic
+from fastopt.penalties.protocol import feasible, is_quadratic, is_separable
+from fastopt.penalties.separable import uniform
 from fastopt.threads import Threads
 
 
@@ -78,7 +79,10 @@ class Problem:
         self.penalty = penalty
         bind = functools.partial((penalty or Box()).bind, self.n_features, width(self.loss))
         self.regulariser = bind(self._column_factors)
-        self._in_own_units = self.regulariser if self._column_factors is None else bind(None)
+        # Only bounds are in the user's units.
+        self._bounds = self.regulariser if self._column_factors is None else bind(None)
+        if not is_separable(self._bounds):
+            self._bounds = uniform()
 
     def __repr__(self) -> str:
         size = f"{self.n_rows:,} x {self.n_features:,}, {self.matrix.n_entries:,} entries"
@@ -106,16 +110,14 @@ class Problem:
         x = backend.zeros()
         if not is_quadratic(self.regulariser):
             x[: backend.n_coefficients] = feasible(self.regulariser, x[: backend.n_coefficients])
-        if self.fit_intercept:
-            x[backend.n_coefficients :] = baseline(self.loss, *self.samples, backend.scores(x))
-        return x
+        return backend.with_best_intercept(x)
 
     def model_at(self, x: Floats) -> tuple[Floats, Any]:
         """The coefficients and intercept, in the user's units, of a solver's point."""
         table = x.reshape(self.n_features + 1, -1).copy()
         if affine := self.matrix.affine:
             scaled = (table[:-1] * affine.factors[:, None]).ravel()  # rounding may take this past a bound
-            table[:-1] = feasible(self._in_own_units, scaled).reshape(self.n_features, -1)
+            table[:-1] = feasible(self._bounds, scaled).reshape(self.n_features, -1)
             table[-1] -= np.einsum("j,jk->k", affine.shifts, table[:-1])
         return (table[:-1], table[-1]) if self.score_shape else (table[:-1, 0], float(table[-1, 0]))
 

@@ -1,6 +1,8 @@
 """Arithmetic on long vectors that stays off BLAS, whose threads would spin against ours after every call."""
 
-from fastopt.jit import Floats, frozen, kernel
+import math
+
+from fastopt.jit import Floats, frozen, inline, kernel
 
 # BLAS keeps shorter vectors on one thread, and is the quicker to call.
 _UNTHREADED = 4096
@@ -18,6 +20,15 @@ def _dot(a: Floats, b: Floats) -> float:
 def _combine(target: Floats, keep: float, scale: float, source: Floats) -> None:
     for k in range(target.size):
         target[k] = keep * target[k] + scale * source[k]
+
+
+@inline
+def norm(vector: Floats) -> float:
+    """For kernels."""
+    total = 0.0
+    for k in range(vector.size):
+        total += vector[k] * vector[k]
+    return math.sqrt(total)
 
 
 def dot(a: Floats, b: Floats) -> float:

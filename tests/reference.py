@@ -58,6 +58,7 @@ class Case:
     lower: Any = -np.inf
     upper: Any = np.inf
     groups: Any = None
+    within: Any = None  # a constraint set
     intercept: bool = True
     weights: Any = None
     offset: Any = None
@@ -66,7 +67,9 @@ class Case:
         return replace(self, **changes)
 
     def problem(self, **options):
-        if self.groups is None:
+        if self.within:
+            penalty = self.within
+        elif self.groups is None:
             penalty = fo.ElasticNet(l1=self.l1, l2=self.l2, factors=self.factors, lower=self.lower, upper=self.upper)
         else:
             penalty = fo.GroupLasso(self.l1, self.groups, l2=self.l2, factors=self.factors)
@@ -78,7 +81,7 @@ class Case:
 
     def suits(self, solver):
         """What the manual says that each solver takes."""
-        separable, smooth = self.groups is None, self.loss not in KINKED
+        separable, smooth = self.groups is None and not self.within, self.loss not in KINKED
         unbounded = np.all(np.isinf(self.lower) & np.isinf(self.upper) & np.isfinite(self.factors))
         quadratic = separable and not self.l1 and unbounded
         needs = {
@@ -133,11 +136,26 @@ class Case:
                 total += factor * self.l2 * cp.sum_squares(block) / 2
         bounds = [w[j] >= lower[j] for j in np.flatnonzero(np.isfinite(lower))]
         bounds += [w[j] <= upper[j] for j in np.flatnonzero(np.isfinite(upper))]
+        flat = cp.vec(w, order="C")
+        match self.within:
+            case fo.Simplex(total=size):
+                bounds += [flat >= 0, cp.sum(flat) == size]
+            case fo.L1Ball(radius=size) | fo.L2Ball(radius=size):
+                bounds += [cp.norm(flat, 1 if isinstance(self.within, fo.L1Ball) else 2) <= size]
         tight = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), 1e-11)
         with warnings.catch_warnings():  # it may stop short of these; `check_solved` demands agreement from both sides
             warnings.filterwarnings("ignore", "Solution may be inaccurate")
             cp.Problem(cp.Minimize(total), bounds).solve("CLARABEL", **tight)
-        return np.clip(w.value.T, lower, upper).T, b.value[0] * self.intercept
+        return self._inside(np.clip(w.value.T, lower, upper).T), b.value[0] * self.intercept
+
+    def _inside(self, w):
+        """Scaled into the constraint set."""
+        match self.within:
+            case fo.Simplex(total=size):
+                return np.maximum(w, 0) * size / np.maximum(w, 0).sum()
+            case fo.L1Ball(radius=size) | fo.L2Ball(radius=size):
+                return w * size / max(np.linalg.norm(w.ravel(), 1 if isinstance(self.within, fo.L1Ball) else 2), size)
+        return w
 
     @property
     def optimum(self):
@@ -149,6 +167,7 @@ class Case:
         value = self.objective(result.coef, result.intercept)
         np.testing.assert_allclose(result.objective, value, rtol=1e-10)
         assert np.all((self.lower <= result.coef.T) & (self.upper >= result.coef.T))
+        np.testing.assert_allclose(self._inside(result.coef), result.coef, rtol=1e-13)
         assert self.intercept or not np.any(result.intercept)
         assert result.gap >= value - self.optimum - 1e-13 * value
 

@@ -138,6 +138,12 @@ class CpuBackend:
     def zeros(self) -> Floats:
         return np.zeros(self.n_coefficients + self.width)
 
+    def with_best_intercept(self, x: Floats) -> Floats:
+        """Give a point whose intercept is zero the one that suits its coefficients."""
+        if self.fit_intercept:
+            x[self.n_coefficients :] = baseline(self.loss, *self.samples, self.scores(x))
+        return x
+
     def product(self, x: Floats) -> Floats:
         """Xw + b."""
         w, b = x[: self.n_coefficients], x[self.n_coefficients :]
@@ -211,10 +217,7 @@ class CpuBackend:
 
     @functools.cached_property
     def _curvature_cap(self) -> float:
-        z = self.scores(self.zeros()).reshape(self.n_rows, -1)
-        return 100 * self._curvature_at(
-            (z + self.fit_intercept * baseline(self.loss, *self.samples, z.ravel())).ravel()
-        )
+        return 100 * self._curvature_at(self.scores(self.with_best_intercept(self.zeros())))
 
     def is_balanced(self, u: Floats, gradient: Floats) -> bool:
         """Whether `balanced` would change no more than the last bits."""

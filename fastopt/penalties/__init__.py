@@ -3,5 +3,6 @@
 from fastopt.penalties.groups import GroupLasso
 from fastopt.penalties.protocol import Penalty
 from fastopt.penalties.separable import L1, L2, Box, ElasticNet
+from fastopt.penalties.sets import L1Ball, L2Ball, Simplex
 
-__all__ = ["L1", "L2", "Box", "ElasticNet", "GroupLasso", "Penalty"]
+__all__ = ["L1", "L2", "Box", "ElasticNet", "GroupLasso", "L1Ball", "L2Ball", "Penalty", "Simplex"]

@@ -22,6 +22,13 @@ class Groups(NamedTuple):
     starts: Integers
     members: Integers
 
+    def prox(self, w: Floats, step: float) -> None:
+        for g in range(self.factors.size):
+            norm, scaled = math.sqrt(_dot(self, g, w, w)), step * self.factors[g]
+            kept = (1 - scaled * self.l1 / norm) / (1 + scaled * self.l2) if norm > scaled * self.l1 else 0.0
+            for position in range(self.starts[g], self.starts[g + 1]):
+                w[self.members[position]] *= kept
+
     def penalty_value(self, w: Floats) -> float:
         total = 0.0
         for g in range(self.factors.size):

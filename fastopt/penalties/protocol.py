@@ -6,12 +6,13 @@ methods named after the functions here. Throughout, w is the flat coefficients, 
 
 import abc
 import copy
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastopt.jit import Floats, Integers, method
+from fastopt.jit import Floats, Integers, kernel, method
 
 Regulariser = Any
 
@@ -46,8 +47,22 @@ def minimiser(penalty: Regulariser, j: int, pull: float, stiffness: float) -> fl
 
 
 @method
+def prox(penalty: Regulariser, w: Floats, step: float) -> None:
+    """Replace w by the v that minimises step·penalty(v) + ‖v − w‖²/2. For a set, that is the projection."""
+    for j in range(w.size):
+        w[j] = minimiser(penalty, j, w[j] / step, 1 / step)
+
+
+@kernel
+def apply_prox(penalty: Regulariser, w: Floats, step: float) -> None:
+    """`prox`, for Python to call."""
+    prox(penalty, w, step)
+
+
+@method
 def penalty_value(penalty: Regulariser, w: Floats) -> float:
-    raise NotImplementedError
+    """At feasible coefficients, so 0 for a set."""
+    return 0.0
 
 
 @method
@@ -59,7 +74,7 @@ def penalty_gap(penalty: Regulariser, w: Floats, gradient: Floats, scale: float)
 @method
 def dual_scales(penalty: Regulariser, gradient: Floats) -> tuple[float, float]:
     """The largest scales, up to 1, at which that gap is finite, and at which the pull is within every L1 threshold."""
-    raise NotImplementedError
+    return 1.0, 1.0
 
 
 @method
@@ -104,7 +119,13 @@ def face_curvature(penalty: Regulariser, w: Floats, free: Integers) -> Floats:
 @method
 def ridge(penalty: Regulariser) -> float | Floats:
     """The strength of the L2 part, for all coefficients or for each."""
-    raise NotImplementedError
+    return 0.0
+
+
+@method
+def strength(penalty: Regulariser) -> float:
+    """The size of the slopes that it resists; 0 if it only constrains."""
+    return 0.0 if is_coupled_set(penalty) else abs(penalty.l1) + math.sqrt(penalty.l2)
 
 
 @method
@@ -122,13 +143,50 @@ def is_separable(penalty: Regulariser) -> bool:
 @method
 def feasible(penalty: Regulariser, w: Floats) -> Floats:
     """The nearest coefficients with a finite penalty."""
-    return w
+    apply_prox(penalty, nearest := w.copy(), 1.0)
+    return nearest
+
+
+@method
+def reach(penalty: Regulariser, w: Floats) -> float:
+    """How far from w the furthest feasible coefficients are."""
+    return math.inf
 
 
 @method
 def open_directions(penalty: Regulariser, size: int) -> tuple[NDArray[np.bool_], NDArray[np.bool_]] | None:
     """Which coefficients can fall, and which can rise, for ever at no cost; None if none can."""
+    return None
+
+
+@method
+def is_coupled_set(penalty: Regulariser) -> bool:
+    """Whether it is one constraint on all the coefficients, which has the operations below."""
+    return False
+
+
+@method
+def usage(penalty: Regulariser, w: Floats) -> float:
+    """The share of the set's size that w takes."""
     raise NotImplementedError
+
+
+@method
+def relaxed(penalty: Regulariser, multiplier: float) -> Regulariser:
+    """The penalty that stands in for the constraint at this Lagrange multiplier."""
+    raise NotImplementedError
+
+
+@method
+def multiplier(penalty: Regulariser, gradient: Floats) -> float:
+    """The Lagrange multiplier, if this is the loss's gradient at the optimum."""
+    raise NotImplementedError
+
+
+@method
+def is_equality(penalty: Regulariser) -> bool:
+    """Whether all of the size must be used, so that the multiplier may be negative."""
+    return False
 
 
 def is_strongly_convex(penalty: Regulariser) -> bool:

@@ -31,7 +31,10 @@ class _Unbounded(NamedTuple):
 
 
 class Separable(NamedTuple):
-    """Σ l1·|w| + l2·w²/2 over lower ≤ w ≤ upper. If `table` has rows, they hold these four for each coefficient."""
+    """Σ l1·|w| + l2·w²/2 over lower ≤ w ≤ upper. If `table` has rows, they hold these four for each coefficient.
+
+    A negative l1 needs 0 ≤ w ≤ upper < ∞. Its term is measured from the upper bound, which keeps it positive.
+    """
 
     l1: float
     l2: float
@@ -101,12 +104,21 @@ class Separable(NamedTuple):
     def feasible(self, w: Floats) -> Floats:
         return w if self.is_quadratic() else np.clip(w, *self.columns()[2:])
 
+    def reach(self, w: Floats) -> float:
+        lower, upper = self.columns()[2:]
+        return math.sqrt(np.sum(np.maximum(w - lower, upper - w) ** 2))
+
     def open_directions(self, size: int) -> tuple[NDArray[np.bool_], NDArray[np.bool_]] | None:
         l1, l2, lower, upper = self.columns()
         if everywhere(l1 + l2 > 0):
             return None
         falls, rises = ((l1 + l2 == 0) & (end == math.inf) for end in (-lower, upper))
         return (np.broadcast_to(falls, size), np.broadcast_to(rises, size)) if np.any(falls | rises) else None
+
+
+def uniform(l1: float = 0.0, l2: float = 0.0, lower: float = -math.inf, upper: float = math.inf) -> Separable:
+    """The same terms for every coefficient."""
+    return Separable(float(l1), float(l2), float(lower), float(upper), _NO_TABLE)
 
 
 @formula
@@ -132,8 +144,8 @@ def _gap(penalty: Separable, j: int, w: float, pull: float) -> float:
 def _total_value(penalty: Separable, w: Floats) -> float:
     total = 0.0
     for j in range(w.size):
-        l1, l2, _, _ = terms(penalty, j)
-        total += abs(w[j]) * (l1 + l2 * abs(w[j]) / 2)
+        l1, l2, _, upper = terms(penalty, j)
+        total += abs(w[j]) * (l1 + l2 * abs(w[j]) / 2) - (l1 * upper if l1 < 0 else 0.0)
     return total
 
 
@@ -174,7 +186,7 @@ class ElasticNet(Penalty):
             per_item(getattr(self, name), name, n_features) for name in ("factors", "lower", "upper")
         )
         if factors.ndim == lower.ndim == upper.ndim == 0 and factors == 1 and -lower == upper == math.inf:
-            return Separable(self.l1, self.l2, -math.inf, math.inf, _NO_TABLE)
+            return uniform(self.l1, self.l2)
         factors, lower, upper = np.broadcast_arrays(factors, lower, upper)
         require(lower <= upper, lower, "lower", "must not be above upper")
         held = factors > MAX_MAGNITUDE
@@ -184,7 +196,7 @@ class ElasticNet(Penalty):
         factors, lower, upper = (np.where(held, 0.0, column) for column in (factors, lower, upper))
         columns = self.l1 * factors, self.l2 * factors, lower, upper
         if not lower.ndim:
-            return Separable._make([*map(float, columns), _NO_TABLE])
+            return uniform(*map(float, columns))
         table = np.repeat(np.stack(np.broadcast_arrays(*columns), axis=1), width, axis=0)
         return Separable(self.l1, self.l2, -math.inf, math.inf, frozen(table))
 

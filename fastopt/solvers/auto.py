@@ -12,10 +12,11 @@ import numpy as np
 from fastopt.certificate import Certificate, Iterate, l1_reach
 from fastopt.jit import Floats
 from fastopt.losses.protocol import Loss, has_constant_curvature, is_smooth
-from fastopt.penalties.protocol import Regulariser, is_quadratic, is_strongly_convex, ridge
+from fastopt.penalties.protocol import Regulariser, is_coupled_set, is_quadratic, is_strongly_convex, ridge
 from fastopt.solvers.base import CALL_COST, Context, Run, Solver
 from fastopt.solvers.cd import CD
 from fastopt.solvers.newton import Newton
+from fastopt.solvers.relaxation import RelaxationRun
 from fastopt.solvers.sdca import SDCA
 
 # On shorter rows, a stochastic step's fixed cost outweighs its few epochs.
@@ -32,6 +33,8 @@ class Auto(Solver):
         return None
 
     def start(self, context: Context, iterate: Iterate) -> Run:
+        if is_coupled_set(context.penalty):
+            return RelaxationRun(self, context, iterate)
         second_order = Newton() if is_quadratic(context.penalty) else CD()
         z = context.backend.scores(iterate.x) if iterate.scores is None else iterate.scores
         iterate = iterate._replace(scores=z)

@@ -69,6 +69,18 @@ class Solver(abc.ABC):
         """Begin at a feasible point, whose arrays the run must not write to."""
 
 
+def settle(run: Run, max_steps: int) -> bool:
+    """Step an inner run, and return whether it met its tolerance or can do no better."""
+    tol = run.context.tol
+    for _ in range(max_steps):
+        estimate = run.step()
+        if run.stalled or (estimate <= tol and run.certificate().error <= tol):
+            return True
+        if run.context.out_of_time():
+            break
+    return False
+
+
 class StallWatch:
     """Tells when a descent method has come down to rounding error."""
 

@@ -13,12 +13,13 @@ from fastopt.certificate import Certificate, Iterate, penalty_of
 from fastopt.elementary import EPSILON
 from fastopt.jit import Floats, Integers, frozen, kernel
 from fastopt.losses.protocol import Loss, has_constant_curvature, is_smooth
-from fastopt.penalties.protocol import Regulariser, feasible, is_strongly_convex, pressures, restricted
+from fastopt.penalties.protocol import Regulariser, feasible, is_coupled_set, is_strongly_convex, pressures, restricted
 from fastopt.solvers.base import CALL_COST, Context, Run, Solver, StallWatch
 from fastopt.solvers.coordinate_descent import CoordinateDescent
 from fastopt.solvers.coordinate_model import QuadraticModel, WorkingSet
 from fastopt.solvers.damping import Damping
 from fastopt.solvers.multipliers import MultipliersRun
+from fastopt.solvers.relaxation import RelaxationRun
 
 _LEAST_ROOM = 100
 # A model that is only an approximation is solved until its steps have shrunk by this factor.
@@ -42,6 +43,8 @@ class CD(Solver):
         return None
 
     def start(self, context: Context, iterate: Iterate) -> Run:
+        if is_coupled_set(context.penalty):
+            return RelaxationRun(self, context, iterate)
         if not is_smooth(context.backend.loss):
             return MultipliersRun(self, context, iterate)
         return _CdRun(self.name, context, iterate)

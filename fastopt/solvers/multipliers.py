@@ -10,7 +10,7 @@ import numpy as np
 
 from fastopt.certificate import Certificate, Iterate
 from fastopt.losses.envelope import Envelope
-from fastopt.solvers.base import Context, Run, Solver, StallWatch
+from fastopt.solvers.base import Context, Run, Solver, StallWatch, settle
 
 _MAX_INNER_STEPS = 30
 # How far below the present error each round is solved.
@@ -32,12 +32,7 @@ class MultipliersRun(Run):
         smoothed = backend.with_loss(Envelope(backend.loss, self._softness), shift)
         tol = _INNER_ACCURACY * max(min(self._latest.error, 0.1), self.context.tol)
         run = self._solver.start(dataclasses.replace(self.context, backend=smoothed, tol=tol), Iterate(self._latest.x))
-        solved = False
-        for _ in range(_MAX_INNER_STEPS):
-            estimate = run.step()
-            solved = run.stalled or (estimate <= tol and run.certificate().error <= tol)
-            if solved or self.context.out_of_time():
-                break
+        solved = settle(run, _MAX_INNER_STEPS)
         self.passes += run.passes
         inner = run.certificate()
         self._latest = self.context.certify(inner.at._replace(scores=None))
