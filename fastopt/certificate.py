@@ -10,6 +10,7 @@ from fastopt.elementary import EPSILON, TINY
 from fastopt.jit import Floats, frozen, kernel
 from fastopt.losses.protocol import is_smooth
 from fastopt.penalties.protocol import Regulariser, dual_scales, open_directions, penalty_gap, penalty_value, strength
+from fastopt.status import Status
 from fastopt.vectors import dot
 
 # The relative error in a score below which a fit counts as exact.
@@ -40,6 +41,10 @@ class Certificate(NamedTuple):
     @property
     def at(self) -> Iterate:
         return Iterate(self.x, self.scores, self.dual, self.gradient)
+
+    @property
+    def fault(self) -> Status | None:
+        return None if math.isfinite(self.objective) else Status.DIVERGED
 
     @property
     def gap(self) -> float:

@@ -1,74 +1,88 @@
-"""The one loop: stopping, history, callbacks and progress, for every solver."""
+"""`solve`, and what the loop needs to know of a problem with data, and of a user's function."""
 
-import contextlib
+import dataclasses
 import math
 import threading
-import time
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from fastopt.assessment import Assessor
 from fastopt.backends.cpu import CpuBackend
 from fastopt.certificate import Certificate, Iterate
 from fastopt.checks import check_type
+from fastopt.early_stopping import EarlyStopping
 from fastopt.flatness import further_steps, may_hide_a_gain
 from fastopt.jit import frozen
+from fastopt.loop import Loop
+from fastopt.objectives import Objective, StochasticObjective
 from fastopt.options import Options
 from fastopt.penalties.protocol import feasible
 from fastopt.problem import Problem
-from fastopt.progress import Progress
-from fastopt.result import ConvergenceWarning, History, Result, Status
+from fastopt.result import ConvergenceWarning, Result
 from fastopt.separation import Separation
 from fastopt.solvers import resolve_solver
 from fastopt.solvers.auto import Auto
-from fastopt.solvers.base import Context, Run, Solver
-from fastopt.threads import Threads, busy
+from fastopt.solvers.base import Context, FunctionContext, Solver
+from fastopt.status import Status
+from fastopt.streams import Stream, StreamDriver
+from fastopt.threads import Threads
 
-# However far off a solver believes itself, it is certified after this many epochs, and then at each doubling.
-_FIRST_FORCED_CHECK = 32
 # How often `auto` may go on from the better point that a closer look found. A named solver must get there itself.
 _MAX_RESTARTS = 5
 
 
 def solve(
-    problem: Problem,
+    problem: Problem | Stream | Objective,
     solver: str | Solver = "auto",
     *,
     tol: float = Options.tol,
     seed: int | None = Options.seed,
-    max_epochs: int = Options.max_epochs,
+    max_epochs: int | None = None,
     max_seconds: float | None = None,
-    warm_start: Result | tuple[ArrayLike, ArrayLike] | None = None,
+    warm_start: Any = None,
     callback: Callable[[Result], Any] | None = None,
     check_every: int | None = None,
     n_threads: int | None = None,
     progress: bool | None = None,
+    validation: tuple[Any, ...] | None = None,
+    patience: int = 5,
 ) -> Result:
     """Minimise a problem's objective F, and certify the answer.
 
     Args:
-        problem: What to minimise.
+        problem: A `Problem`, `Stream`, `Objective`, `FiniteSum` or `StochasticObjective`.
         solver: A name, or settings such as `SVRG(sampling="importance")`.
         tol: Stop once the duality gap is at most tol·F. A run that ends short of that warns.
         seed: The same seed and `n_threads` give the same bits. None draws a fresh one.
-        max_epochs: The most epochs, or outer iterations, to run.
+        max_epochs: The most epochs, or outer iterations, to run. By default 10,000, but for `sgd` and streams.
         max_seconds: Stop at the end of the epoch during which this time runs out.
-        warm_start: An earlier result, or a pair (coef, intercept), to start from.
+        warm_start: An earlier result, a pair (coef, intercept), or for a function a point, to start from.
         callback: Called with the result so far after each check. If it returns True, the run ends.
         check_every: Certify every so many epochs. By default that is every epoch if there is a callback, and otherwise
             only when the tolerance is likely to be met, since a check costs up to two passes.
         n_threads: By default, as many as there are cores that the process may use.
         progress: Whether to show a bar. By default, only on runs of over a second in a terminal or notebook.
+        validation: Held-out (X, y), to which sample weights and offsets may be added. The run ends, with its best model,
+            once the loss on them has not fallen for `patience` checks.
+        patience: See `validation`.
     """
-    check_type(problem, "problem", Problem)
+    check_type(problem, "problem", Problem, Stream, Objective)
     options = Options(tol, seed, max_epochs, max_seconds, callback, check_every, n_threads, progress)
-    driver = Driver(problem, problem.backend(Threads.of(options.n_threads)), options)
-    result = driver.solve(solver, None if warm_start is None else _warm_iterate(problem, driver.backend, warm_start))
+    if validation is not None:
+        check_type(problem, "with a validation set, problem", Problem, Stream)
+        options = dataclasses.replace(options, callback=EarlyStopping(validation, patience, problem, callback))
+    driver: Driver | StreamDriver | FunctionDriver
+    if isinstance(problem, Problem):
+        driver = Driver(problem, problem.backend(Threads.of(options.n_threads)), options)
+        warm_start = None if warm_start is None else _warm_iterate(problem, driver.backend, warm_start)
+    else:
+        driver = StreamDriver(problem, options) if isinstance(problem, Stream) else FunctionDriver(problem, options)
+    result = driver.solve(solver, warm_start)
     warn_of([driver.complaint], "solves")
-    return result
+    return options.callback.conclude(result) if isinstance(options.callback, EarlyStopping) else result
 
 
 def warn_of(complaints: Sequence[str | None], what: str) -> None:
@@ -90,83 +104,37 @@ def _warm_iterate(problem: Problem, backend: CpuBackend, warm_start: Any) -> Ite
     return Iterate(x, z, dual if usable else None)
 
 
-class Driver:
-    """One solve. It steps a run, and decides when to certify it and when to stop."""
+class Driver(Loop):
+    """A solve on data."""
+
+    _context: Context
 
     def __init__(
         self, problem: Problem, backend: CpuBackend, options: Options, cancelled: threading.Event | None = None
     ) -> None:
-        self.problem, self.backend, self._options, self._began = problem, backend, options, time.perf_counter()
-        deadline = math.inf if options.max_seconds is None else self._began + options.max_seconds
-        rng = np.random.default_rng(options.seed)
-        self._context = Context(backend, problem.regulariser, options.tol, rng, deadline, cancelled)
+        super().__init__(options)
+        self.problem, self.backend = problem, backend
+        self._context = Context(backend=backend, cancelled=cancelled, **self._shared(problem.regulariser))
         self._separation = Separation(backend, problem.regulariser)
-        self._entries: list[tuple[float, ...]] = []
-        self._cause: str | None = None
-        self._hidden_error = 0.0  # what a closer look found that the certificate had missed
-        self._run: Run
-        self.latest: Certificate
-        self.complaint: str | None = None  # why the solve stopped short, if it did
 
     def solve(self, solver: str | Solver, start: Iterate | None = None) -> Result:
         self._settings = settings = resolve_solver(solver, self.problem)
         self._restarts_left = _MAX_RESTARTS * isinstance(settings, Auto)
-        # Overflow is found from the objective, and reported as a status.
-        with busy(), contextlib.closing(Progress(self._options.progress)) as bar, np.errstate(all="ignore"):
-            self._run = settings.start(self._context, start or Iterate(self.problem.null_point(self.backend)))
-            result = self._result(self._loop(bar))
-        if not result.converged and result.status is not Status.CALLBACK:
-            error = max(self.latest.error, self._hidden_error)
-            reached = f"a relative error of {error:.1e} (tol={self._options.tol:g})"
-            cause = f" ({self._cause})" if self._cause else ""
-            self.complaint = f"{result.solver} stopped at {reached}: {result.status.message}{cause}"
-        return result
+        return self._drive(
+            lambda: settings.start(self._context, start or Iterate(self.problem.null_point(self.backend))),
+            settings.default_epochs(self.problem.n_rows),
+        )
 
-    def _loop(self, bar: Progress) -> Status:
-        context, max_epochs = self._context, self._options.max_epochs
-        check_every = self._options.check_every or (1 if self._options.callback else None)
-        epoch, forced_check, calibration = 0, _FIRST_FORCED_CHECK, 1.0
-        status = self._check(epoch)
-        while status is Status.RUNNING and epoch < max_epochs and not context.out_of_time():
-            estimate = (run := self._run).step()
-            epoch += 1
-            error = estimate * calibration
-            likely = not context.tol < error < math.inf or epoch >= forced_check
-            if run.stalled or (epoch % check_every == 0 if check_every else likely):
-                status = self._check(epoch)
-                error, forced_check = self.latest.error, max(2 * epoch, _FIRST_FORCED_CHECK)
-                calibration = min(error, 1.0) / estimate if 0 < estimate < math.inf else 1.0
-            bar.show(run.name, _digits(error) / max(_digits(context.tol), 1), f"epoch {epoch}, error about {error:.0e}")
-        if status is Status.RUNNING and self._entries[-1][0] < epoch:
-            status = self._check(epoch)
-        if status is Status.RUNNING:
-            status = Status.MAX_EPOCHS if epoch == max_epochs else Status.MAX_SECONDS
+    def _verdict(self, epoch: int, earlier: Certificate) -> Status:
+        latest, status = self.latest, super()._verdict(epoch, earlier)
+        self._cause = self._separation.by_travel(earlier.x, latest.x) if epoch else self._separation.by_intercept()
+        if status is not Status.RUNNING and latest.stationarity and not self._cause:
+            status = status if self._survives_a_closer_look(latest) else Status.RUNNING
+        return Status.NO_OPTIMUM if self._cause else status
+
+    def _last_word(self, status: Status) -> Status:
         if status not in (Status.NO_OPTIMUM, Status.CALLBACK) and (cause := self._separation.by_column()):
             status, self._cause = Status.NO_OPTIMUM, cause
-        return status
-
-    def _check(self, epoch: int) -> Status:
-        certificate, callback = self._run.certificate(), self._options.callback
-        if not math.isfinite(certificate.objective) and self._entries:
-            return Status.DIVERGED  # the last finite point stands
-        before = self.latest.x if self._entries else certificate.x
-        self.latest, self._context.objective = certificate, certificate.objective
-        seconds = time.perf_counter() - self._began
-        self._entries.append((epoch, self._run.passes, seconds, certificate.objective, certificate.gap))
-        self._cause = self._separation.by_travel(before, certificate.x) if epoch else self._separation.by_intercept()
-        within = certificate.error <= self._context.tol
-        if within and certificate.stationarity and not self._cause:
-            within = self._survives_a_closer_look(certificate)
-        if self._cause:
-            status = Status.NO_OPTIMUM
-        elif not math.isfinite(certificate.objective):
-            status = Status.DIVERGED
-        elif within:
-            status = Status.GAP if math.isfinite(certificate.gap) else Status.STATIONARY
-        else:
-            status = Status.STALLED if self._run.stalled else Status.RUNNING
-        if epoch and callback and callback(self._result(status)) and status is Status.RUNNING:
-            return Status.CALLBACK
         return status
 
     def _survives_a_closer_look(self, certificate: Certificate) -> bool:
@@ -189,13 +157,28 @@ class Driver:
     def _result(self, status: Status) -> Result:
         problem, latest = self.problem, self.latest
         coef, intercept = problem.model_at(latest.x)
-        history = History(*np.array(self._entries).T)
         dual = None if problem.score_shape else frozen(latest.dual)
-        return Result(
-            coef, intercept, latest.objective, latest.gap, status, self._run.name, history, problem.loss,
-            problem.classes, dual,
-        )  # fmt: skip
+        return self._result_of(status, coef, intercept, loss=problem.loss, classes=problem.classes, dual=dual)
 
 
-def _digits(error: float) -> float:
-    return -math.log10(max(error, 1e-16)) if error < 1 else 0.0
+class FunctionDriver(Loop):
+    """A solve on a user's function."""
+
+    _context: FunctionContext
+
+    def __init__(self, target: Objective, options: Options) -> None:
+        super().__init__(options)
+        shared = self._shared(target.regulariser)
+        oracle = target.oracle(shared["rng"])
+        self._context = FunctionContext(target=target, oracle=oracle, assessor=Assessor(target, oracle), **shared)
+        self._has_goal = not isinstance(target, StochasticObjective)
+
+    def solve(self, solver: str | Solver, warm_start: Any) -> Result:
+        target, x = self._context.target, self._context.target.x0
+        settings = resolve_solver(solver, target)
+        if warm_start is not None:
+            x = target.point_at(warm_start.x if isinstance(warm_start, Result) else warm_start, "warm_start")
+        return self._drive(lambda: settings.start_on(self._context, x), settings.default_epochs(target.n_terms))
+
+    def _result(self, status: Status) -> Result:
+        return self._result_of(status, self.latest.x.reshape(self._context.target.shape).copy(), 0.0)

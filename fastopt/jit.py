@@ -62,6 +62,13 @@ def calls_user(function: Function) -> Function:
     return function
 
 
+@functools.cache
+def over_user_code(loop: Function, compiled: bool) -> Function:
+    """A kernel's loop in the form that can call the user's functions: compiled afresh with them, or interpreted."""
+    source = cast(Any, loop).py_func
+    return numba.njit(source, nogil=True, **_LOOPS | {"_nrt": True}) if compiled else source
+
+
 def is_compiled(function: Any) -> bool:
     """Whether it is decorated with `numba.njit`."""
     return numba.extending.is_jitted(function)

@@ -15,7 +15,7 @@ class Options:
 
     tol: float = 1e-6
     seed: int | None = 0
-    max_epochs: int = 10_000
+    max_epochs: int | None = None
     max_seconds: float | None = None
     callback: Callable[[Result], Any] | None = None
     check_every: int | None = None
@@ -30,7 +30,8 @@ class Options:
 
     def __post_init__(self) -> None:
         self.__dict__["tol"] = checked_number(self.tol, "tol")
-        checked_count(self.max_epochs, "max_epochs")
+        if self.max_epochs is not None:
+            checked_count(self.max_epochs, "max_epochs")
         if self.seed is not None:
             checked_count(self.seed, "seed")
         if self.max_seconds is not None:

@@ -15,7 +15,7 @@ from fastopt.data.validation import checked_matrix
 from fastopt.jit import Floats, frozen
 from fastopt.losses import Multinomial, loss_name, resolve_loss
 from fastopt.losses.protocol import Loss, Targets, targets, width
-from fastopt.penalties import Box, Penalty
+from fastopt.penalties import Box, Penalty, check_penalty
 from fastopt.penalties.protocol import feasible, is_quadratic, is_separable
 from fastopt.penalties.separable import uniform
 from fastopt.threads import Threads
@@ -74,8 +74,7 @@ class Problem:
             self.score_shape = (width(self.loss),)
 
     def _take_penalty(self, penalty: Penalty | None) -> None:
-        if not isinstance(penalty, Penalty | None):
-            raise TypeError(f"penalty must be a penalty such as fastopt.L2(0.01), or None, not {penalty!r}")
+        check_penalty(penalty)
         self.penalty = penalty
         bind = functools.partial((penalty or Box()).bind, self.n_features, width(self.loss))
         self.regulariser = bind(self._column_factors)

@@ -1,6 +1,5 @@
 """What a solve returns."""
 
-import enum
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,40 +11,12 @@ from fastopt.data.validation import checked_matrix
 from fastopt.jit import Floats
 from fastopt.losses import loss_name
 from fastopt.losses.protocol import Loss, has_probabilities, mean
+from fastopt.status import Status
 from fastopt.threads import Threads
 
 
 class ConvergenceWarning(UserWarning):
     """A solve stopped short of its tolerance."""
-
-
-class Status(enum.StrEnum):
-    """Which test ended a run. Each equals its lower-case name."""
-
-    GAP = enum.auto()
-    STATIONARY = enum.auto()
-    RUNNING = enum.auto()
-    CALLBACK = enum.auto()
-    MAX_EPOCHS = enum.auto()
-    MAX_SECONDS = enum.auto()
-    STALLED = enum.auto()
-    DIVERGED = enum.auto()
-    NO_OPTIMUM = enum.auto()
-
-    @property
-    def message(self) -> str:
-        """The cause, and the remedy if one is needed."""
-        return {
-            Status.GAP: "the duality gap is within the tolerance",
-            Status.STATIONARY: "the gradient is within the tolerance; unpenalised features leave no duality gap",
-            Status.RUNNING: "the run has not ended",
-            Status.CALLBACK: "the callback ended the run",
-            Status.MAX_EPOCHS: "max_epochs ran out; raise it, loosen tol, or try standardize=True or another solver",
-            Status.MAX_SECONDS: "max_seconds ran out; raise it, or go on with warm_start=result",
-            Status.STALLED: "rounding error prevents further progress; loosen tol or strengthen the penalty",
-            Status.DIVERGED: "the objective overflowed; use a smaller step, or rescale X, y or the offset",
-            Status.NO_OPTIMUM: "there is no finite optimum; add a penalty, or check the targets",
-        }[self]
 
 
 class History(NamedTuple):
@@ -60,7 +31,7 @@ class History(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """A fitted linear model, and the proof of how good it is.
+    """A fitted linear model, or the minimiser of a function, and the proof of how good it is.
 
     `gap` is an upper bound on `objective` minus the optimum, or infinity where the penalty allows no such bound.
     """
@@ -72,9 +43,16 @@ class Result:
     status: Status
     solver: str
     history: History
-    loss: Loss
-    classes: NDArray[Any] | None
-    dual: Floats | None  # each row's dual value, from which a warm start resumes
+    loss: Loss = None
+    classes: NDArray[Any] | None = None
+    dual: Floats | None = None  # each row's dual value, from which a warm start resumes
+    state: dict[str, Any] | None = None  # the same for a stream
+    validation_losses: Floats | None = None  # at each check after the first
+
+    @property
+    def x(self) -> Floats:
+        """`coef`, by the name that suits a function's minimiser."""
+        return self.coef
 
     @property
     def converged(self) -> bool:
@@ -88,6 +66,8 @@ class Result:
 
     def predict_scores(self, X: Any, offset: ArrayLike | None = None) -> Floats:
         """X·coef + intercept + offset."""
+        if self.loss is None:
+            raise TypeError("this result is a function's minimiser, not a linear model, so it cannot predict")
         scores = linear_scores(X, self.coef, self.intercept)
         return (
             scores if offset is None else scores + checked_vector(offset, "offset", scores.shape).reshape(scores.shape)

@@ -9,6 +9,7 @@ import contextlib
 import itertools
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
@@ -22,6 +23,7 @@ MAX_THREADS = 1024
 # call is given much more than CALL_WORK.
 LANE_WORK = 1 << 18
 CALL_WORK = 1 << 24
+_CALL_SECONDS = 0.01
 
 
 class Threads(NamedTuple):
@@ -83,6 +85,23 @@ class Threads(NamedTuple):
             size = max(1, min(most, 1 + self.limit - len(_busy)))
             helpers = [_pool.submit(help_with, rank) for rank in range(1, size)]
             return [task(0, size), *(helper.result() for helper in helpers)]
+
+
+class Pacer:
+    """Sizes the calls of a loop whose steps cost an unknown time, so that each call is short enough to interrupt."""
+
+    def __init__(self) -> None:
+        self._length = 1
+
+    @contextlib.contextmanager
+    def piece(self, most: int) -> Iterator[int]:
+        length, began = min(self._length, most), time.perf_counter()
+        yield length
+        seconds = time.perf_counter() - began
+        if seconds > 4 * _CALL_SECONDS:
+            self._length = max(length // 4, 1)
+        elif seconds < _CALL_SECONDS:
+            self._length = max(self._length, 4 * length)
 
 
 @contextlib.contextmanager

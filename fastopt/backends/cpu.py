@@ -15,7 +15,7 @@ import scipy.sparse as sp
 
 from fastopt.data.columns import Columns
 from fastopt.data.matrix import Matrix
-from fastopt.data.rows import Mapping
+from fastopt.data.rows import Mapping, Rows, read_ahead, row_adds, row_dots
 from fastopt.data.scaling import spreads
 from fastopt.elementary import EPSILON
 from fastopt.jit import Floats, frozen, kernel, signed, unsigned
@@ -34,6 +34,8 @@ from fastopt.vectors import combine, dot
 
 # What evaluating a loss at one score costs, in multiply-adds.
 _LOSS_WORK = 4
+# So many rows stay in the cache between their scores and their part of the gradient, and let the loss be vectorised.
+_BLOCK = 32
 
 
 class Samples(NamedTuple):
@@ -86,6 +88,29 @@ def _blurs(loss: Loss, samples: Samples, start: int, stop: int, z: Floats, nudge
         rise = derivative(loss, samples.y[i], z[i] + nudge) - derivative(loss, samples.y[i], z[i] - nudge)
         total += samples.weights[i] * rise if samples.weights[i] > 0 else 0.0
     return total * nudge / 4
+
+
+@kernel
+def _sweep(
+    rows: Rows, loss: Loss, samples: Samples, start: int, stop: int, x: Floats, z: Floats, u: Floats, pulls: Floats,
+    out: Floats,
+) -> None:  # fmt: skip
+    """Add Xw to the scores z, store their derivatives u, and add the gradient to `out`."""
+    n_scores = width(loss)
+    for first in range(start, stop, _BLOCK):
+        last = min(first + _BLOCK, stop)
+        for i in range(first, last):
+            read_ahead(rows, i)
+            row_dots(rows, i, x, n_scores, z, i * n_scores)
+        for i in range(unsigned(first), unsigned(last)):
+            row_derivative(loss, samples.y[i], z, signed(i) * n_scores, u)
+        for i in range(first, last):
+            weight = samples.weights[unsigned(i)]
+            for k in range(n_scores):
+                at = unsigned(i * n_scores + k)
+                u[at] = u[at] if weight > 0 else 0.0
+                pulls[k] = weight * u[at]
+            row_adds(rows, i, pulls, 0, out, n_scores)
 
 
 class CpuBackend:
@@ -174,6 +199,23 @@ class CpuBackend:
     def gradient(self, u: Floats) -> Floats:
         """The mean loss's gradient in x, where u is its derivative in each score."""
         return self.column_sums(self.weighted(u))
+
+    def sweep(self, x: Floats) -> tuple[Floats, Floats, Floats]:
+        """The scores, their derivatives and the gradient at x, reading the matrix once."""
+        if self.matrix.by_columns:
+            u = self.derivatives(z := self.scores(x))
+            return z, u, self.gradient(u)
+        z = np.empty((self.n_rows, self.width))
+        z[:] = x[self.n_coefficients :]
+        z, u, x = z.ravel() if self.offset is None else z.ravel() + self.offset, np.empty(z.size), frozen(x)
+
+        def add(start: int, stop: int, out: Floats) -> None:
+            _sweep(self.matrix.lines, self.loss, self.samples, start, stop, x, z, u, np.empty(self.width), out)
+
+        gradient = self.matrix.accumulate(add, self.zeros(), self.threads, 2 * self.width)
+        if self.fit_intercept:
+            gradient[self.n_coefficients :] = self.weighted(u).reshape(self.n_rows, -1).sum(axis=0)
+        return z, u, gradient
 
     def value(self, z: Floats) -> float:
         """The mean loss."""

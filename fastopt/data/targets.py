@@ -10,8 +10,13 @@ from fastopt.jit import Floats
 from fastopt.losses.protocol import Targets
 
 
-def coded_targets(y: Any, kind: Targets, weights: Floats) -> tuple[Floats, NDArray[Any] | None]:
-    """The targets as a loss sees them, and the user's labels in the order of their codes (None for a regression)."""
+def coded_targets(
+    y: Any, kind: Targets, weights: Floats, n_classes: int | None = None
+) -> tuple[Floats, NDArray[Any] | None]:
+    """The targets as a loss sees them, and the user's labels in the order of their codes (None for a regression).
+
+    Unless `n_classes` is known, every class must be present.
+    """
     given = as_numbers(y, "y")
     coded = checked_vector(given, "y", weights.shape)
     if kind is Targets.COUNTS:
@@ -21,8 +26,10 @@ def coded_targets(y: Any, kind: Targets, weights: Floats) -> tuple[Floats, NDArr
         require((coded == 1) | (coded == negative), given, "y", "must hold the labels -1 and 1, or 0 and 1")
         return (coded if negative else 2 * coded - 1), np.array([negative, 1]).astype(given.dtype)
     elif kind is Targets.CLASSES:
-        valid = (coded >= 0) & (coded < coded.size) & (coded == np.floor(coded))
-        require(valid, given, "y", "must hold the labels 0, 1, ..., K - 1")
+        valid = (coded >= 0) & (coded < (n_classes or coded.size)) & (coded == np.floor(coded))
+        require(valid, given, "y", f"must hold the labels 0, 1, ..., {n_classes - 1 if n_classes else 'K - 1'}")
+        if n_classes:
+            return coded, np.arange(n_classes).astype(given.dtype)
         masses = np.bincount(coded.astype(np.intp), weights, minlength=2)
         if not masses.all():
             raise ValueError(

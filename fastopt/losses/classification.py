@@ -7,7 +7,7 @@ import numpy as np
 
 from fastopt.elementary import EPSILON, clip, exp, log, log1p, xlogx
 from fastopt.jit import Floats, formula, inline, signed, unsigned
-from fastopt.losses.protocol import Targets, weighted_mean
+from fastopt.losses.protocol import Targets, row_derivative, weighted_mean
 
 
 @formula
@@ -175,6 +175,11 @@ class Multinomial(NamedTuple):
             out[unsigned(k)] *= scale
             others += out[unsigned(k)]
         out[label] = -clip(others, 0.0, 1.0)
+
+    def row_implicit_derivative(self, y: float, z: Floats, at: int, q: float, out: Floats) -> None:
+        row_derivative(self, y, z, at, out)
+        for k in range(at, at + self.n_classes):
+            out[unsigned(k)] /= 1 + q / 2  # as for the parabola of the largest curvature
 
     def row_curvature(self, y: float, z: Floats, at: int, out: Floats) -> None:
         scale = 1 / _odds(z, at, self.n_classes, out)

@@ -76,6 +76,12 @@ def row_derivative(loss: Loss, y: float, z: Floats, at: int, out: Floats) -> Non
 
 
 @method
+def row_implicit_derivative(loss: Loss, y: float, z: Floats, at: int, q: float, out: Floats) -> None:
+    """The derivative at the end of a step that lowers the score by q times that derivative. It cannot overshoot."""
+    out[unsigned(at)] = dual_step(loss, y, z[unsigned(at)], 0.0, q)
+
+
+@method
 def row_curvature(loss: Loss, y: float, z: Floats, at: int, out: Floats) -> None:
     """Store the Hessian in the scores. With several scores these are the p of diag(p) − p pᵀ."""
     out[unsigned(at)] = curvature(loss, y, z[unsigned(at)])

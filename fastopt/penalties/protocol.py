@@ -40,6 +40,11 @@ class Penalty(abc.ABC):
         return other
 
 
+def check_penalty(penalty: Any) -> None:
+    if not isinstance(penalty, Penalty | None):
+        raise TypeError(f"penalty must be a penalty such as fastopt.L2(0.01), or None, not {penalty!r}")
+
+
 @method
 def minimiser(penalty: Regulariser, j: int, pull: float, stiffness: float) -> float:
     """The w that minimises penalty_j(w) + stiffness·w²/2 − pull·w. The prox of v is at (v/step, 1/step)."""

@@ -2,28 +2,50 @@
 
 from fastopt.checks import check_choice
 from fastopt.losses import loss_name
+from fastopt.objectives import Objective
 from fastopt.problem import Problem
 from fastopt.solvers.auto import Auto
 from fastopt.solvers.base import Solver
 from fastopt.solvers.cd import CD
+from fastopt.solvers.descent import FISTA, GD
 from fastopt.solvers.newton import Newton
 from fastopt.solvers.sag import SAG
 from fastopt.solvers.saga import SAGA
 from fastopt.solvers.sdca import SDCA
+from fastopt.solvers.sgd import SGD
+from fastopt.solvers.subgradient import Subgradient
 from fastopt.solvers.svrg import SVRG
 
-SOLVERS: dict[str, Solver] = {solver.name: solver for solver in (Auto(), Newton(), CD(), SDCA(), SAGA(), SAG(), SVRG())}
+SOLVERS: dict[str, Solver] = {
+    solver.name: solver
+    for solver in (Auto(), Newton(), CD(), SDCA(), SAGA(), SAG(), SVRG(), GD(), FISTA(), Subgradient(), SGD())
+}
 
 
-def resolve_solver(solver: str | Solver, problem: Problem) -> Solver:
+def resolve_solver(solver: str | Solver, problem: Problem | Objective) -> Solver:
     """The solver with this name or these settings, once it is known to suit the problem."""
-    if not isinstance(solver, Solver):
-        check_choice(solver, "solver", SOLVERS)
-        solver = SOLVERS[solver]
-    if need := solver.objection(problem.loss, problem.regulariser):
-        able = [repr(name) for name, other in SOLVERS.items() if not other.objection(problem.loss, problem.regulariser)]
+
+    def objection(one: Solver) -> str | None:
+        if isinstance(problem, Objective):
+            return one.objection_to(problem)
+        return one.objection(problem.loss, problem.regulariser)
+
+    if need := objection(solver := named_solver(solver)):
+        able = [repr(name) for name, other in SOLVERS.items() if not objection(other)]
+        what = (
+            f"this {type(problem).__name__}"
+            if isinstance(problem, Objective)
+            else f"the {loss_name(problem.loss)} loss"
+        )
         raise ValueError(
-            f"{solver.name} needs {need}, so it cannot take the {loss_name(problem.loss)} loss "
+            f"{solver.name} needs {need}, so it cannot take {what} "
             f"with penalty={problem.penalty!r}; use solver={' or '.join(able)}"
         )
-    return solver
+    return solver.for_function(problem) if isinstance(solver, Auto) and isinstance(problem, Objective) else solver
+
+
+def named_solver(solver: str | Solver) -> Solver:
+    if isinstance(solver, Solver):
+        return solver
+    check_choice(solver, "solver", SOLVERS)
+    return SOLVERS[solver]

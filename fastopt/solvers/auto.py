@@ -12,12 +12,17 @@ import numpy as np
 from fastopt.certificate import Certificate, Iterate, l1_reach
 from fastopt.jit import Floats
 from fastopt.losses.protocol import Loss, has_constant_curvature, is_smooth
+from fastopt.objectives import FiniteSum, Objective
 from fastopt.penalties.protocol import Regulariser, is_coupled_set, is_quadratic, is_strongly_convex, ridge
-from fastopt.solvers.base import CALL_COST, Context, Run, Solver
+from fastopt.solvers.base import CALL_COST, Context, InnerSolver, Run, Solver
 from fastopt.solvers.cd import CD
+from fastopt.solvers.descent import FISTA
 from fastopt.solvers.newton import Newton
 from fastopt.solvers.relaxation import RelaxationRun
 from fastopt.solvers.sdca import SDCA
+from fastopt.solvers.sgd import SGD
+from fastopt.solvers.subgradient import Subgradient
+from fastopt.solvers.svrg import SVRG
 
 # On shorter rows, a stochastic step's fixed cost outweighs its few epochs.
 _LONG_ROW = 20
@@ -26,7 +31,7 @@ _WINDOW = 6
 
 
 @dataclass(frozen=True)
-class Auto(Solver):
+class Auto(InnerSolver):
     name = "auto"
 
     def objection(self, loss: Loss, penalty: Regulariser) -> str | None:
@@ -45,6 +50,14 @@ class Auto(Solver):
             if l1_reach(context.penalty, opening.gradient[:-1]) > 0.01:  # few columns will matter
                 return second_order.start(context, iterate)
         return _WatchedRun(context, iterate, second_order)
+
+    def objection_to(self, target: Objective) -> str | None:
+        return None
+
+    def for_function(self, target: Objective) -> Solver:
+        if isinstance(target, FiniteSum) and target.smooth:
+            return SVRG()
+        return FISTA() if target.smooth else Subgradient() if type(target) is Objective else SGD()
 
 
 def _is_tiny(context: Context) -> bool:
@@ -76,7 +89,7 @@ def _suits_dual_ascent(context: Context, z: Floats) -> bool:
 class _WatchedRun(Run):
     """Dual ascent, until its rate says that it would take longer than starting a second-order solver from there."""
 
-    def __init__(self, context: Context, iterate: Iterate, fallback: Solver) -> None:
+    def __init__(self, context: Context, iterate: Iterate, fallback: InnerSolver) -> None:
         self._run = SDCA().start(context, iterate)
         super().__init__(self._run.name, context)
         self._start, self._fallback = iterate, fallback

@@ -5,27 +5,33 @@ import math
 import threading
 import time
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
+from fastopt.assessment import Assessor
 from fastopt.backends.cpu import CpuBackend
 from fastopt.certificate import Certificate, Iterate, certify
+from fastopt.jit import Floats
 from fastopt.losses.protocol import Loss
+from fastopt.objectives import Objective
+from fastopt.oracles import Oracle
 from fastopt.penalties.protocol import Regulariser
+from fastopt.status import Status
 
 # What Python adds to an inner iteration, in multiply-adds.
 CALL_COST = 50_000
+MAX_EPOCHS = 10_000
 
 
-@dataclass
-class Context:
+@dataclass(kw_only=True)
+class BaseContext:
     """What all the runs of one solve share."""
 
-    backend: CpuBackend
     penalty: Regulariser
     tol: float
     rng: np.random.Generator
+    max_epochs: int = MAX_EPOCHS
     deadline: float = math.inf
     cancelled: threading.Event | None = None  # how Ctrl-C reaches a solve on a helper thread
     objective: float = math.inf  # the last one certified
@@ -33,26 +39,61 @@ class Context:
     def out_of_time(self) -> bool:
         return time.perf_counter() >= self.deadline or (self.cancelled is not None and self.cancelled.is_set())
 
+
+@dataclass(kw_only=True)
+class Context(BaseContext):
+    """On data."""
+
+    backend: CpuBackend
+
     def certify(self, iterate: Iterate) -> Certificate:
         return certify(self.backend, self.penalty, iterate)
 
 
-class Run(abc.ABC):
+@dataclass(kw_only=True)
+class FunctionContext(BaseContext):
+    """On a user's function."""
+
+    target: Objective
+    oracle: Oracle
+    assessor: Assessor
+
+
+class BaseRun(abc.ABC):
     """A solver's changing state on one problem."""
 
+    def __init__(self, name: str) -> None:
+        self.name, self.passes, self.stalled = name, 0.0, False
+        self.ending: Status | None = None  # why it cannot go on
+
+    @abc.abstractmethod
+    def leap(self, most: int, goal: float) -> tuple[int, float]:
+        """Run one epoch, or if they are brief up to so many, stopping once the guess at the error meets the goal.
+
+        Return their number and that guess. It should be cheap; the driver learns the factor that it is off by.
+        """
+
+    @abc.abstractmethod
+    def certificate(self) -> Any:
+        """Certify the current point. Later steps must not write to the certificate's arrays."""
+
+
+class Run(BaseRun):
+    """A run on data, an epoch at a time."""
+
     def __init__(self, name: str, context: Context) -> None:
-        self.name, self.context = name, context
-        self.backend, self.penalty = context.backend, context.penalty
-        self.passes = 0.0
-        self.stalled = False
+        super().__init__(name)
+        self.context, self.backend, self.penalty = context, context.backend, context.penalty
 
     @abc.abstractmethod
     def step(self) -> float:
-        """Run one epoch. Return a cheap guess at the relative gap; the driver learns the factor that it is off by."""
+        """Run one epoch, and return the guess at the relative gap."""
 
     @abc.abstractmethod
-    def certificate(self) -> Certificate:
-        """Certify the current point. Later steps must not write to the certificate's arrays."""
+    def certificate(self) -> Certificate: ...
+
+    def leap(self, most: int, goal: float) -> tuple[int, float]:
+        return 1, self.step()
 
 
 class Solver(abc.ABC):
@@ -65,8 +106,26 @@ class Solver(abc.ABC):
         """What the solver needs and this problem lacks, if anything."""
 
     @abc.abstractmethod
-    def start(self, context: Context, iterate: Iterate) -> Run:
+    def start(self, context: Context, iterate: Iterate) -> BaseRun:
         """Begin at a feasible point, whose arrays the run must not write to."""
+
+    def objection_to(self, target: Objective) -> str | None:
+        """`objection`, for a user's function."""
+        return "a Problem with data"
+
+    def start_on(self, context: FunctionContext, x: Floats) -> BaseRun:
+        """`start`, for a user's function."""
+        raise NotImplementedError
+
+    def default_epochs(self, n_terms: int) -> int:
+        return MAX_EPOCHS
+
+
+class InnerSolver(Solver):
+    """A solver that others can run inside their own steps."""
+
+    @abc.abstractmethod
+    def start(self, context: Context, iterate: Iterate) -> Run: ...
 
 
 def settle(run: Run, max_steps: int) -> bool:

@@ -14,7 +14,7 @@ from fastopt.elementary import EPSILON
 from fastopt.jit import Floats, Integers, frozen, kernel
 from fastopt.losses.protocol import Loss, has_constant_curvature, is_smooth
 from fastopt.penalties.protocol import Regulariser, feasible, is_coupled_set, is_strongly_convex, pressures, restricted
-from fastopt.solvers.base import CALL_COST, Context, Run, Solver, StallWatch
+from fastopt.solvers.base import CALL_COST, Context, InnerSolver, Run, StallWatch
 from fastopt.solvers.coordinate_descent import CoordinateDescent
 from fastopt.solvers.coordinate_model import QuadraticModel, WorkingSet
 from fastopt.solvers.damping import Damping
@@ -34,7 +34,7 @@ def _pressures(penalty: Regulariser, w: Floats, gradient: Floats, out: Floats) -
 
 
 @dataclass(frozen=True)
-class CD(Solver):
+class CD(InnerSolver):
     """For any loss and penalty; the fastest where the answer is sparse. Its zeros are exact."""
 
     name = "cd"

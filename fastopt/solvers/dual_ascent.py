@@ -9,7 +9,7 @@ from fastopt.losses.protocol import Loss, conjugate, dual_step, value
 from fastopt.penalties.protocol import Regulariser, is_quadratic, is_strongly_convex, minimiser, ridge, simplest
 from fastopt.solvers.base import Context
 from fastopt.solvers.copies import ROUND_WORK, average, caution, count_copies
-from fastopt.solvers.sampling import in_pieces, shuffled, step_work
+from fastopt.solvers.sampling import block_length, in_pieces, shuffled, step_work
 from fastopt.vectors import dot
 
 # The columns of a row's line. COUPLING is how far its score falls when its dual value rises by one.
@@ -140,7 +140,7 @@ class Dual:
 
     def sweep(self, rows: Integers) -> Floats:
         """Visit these rows in a random order. Return estimates of their loss and their gap."""
-        backend, order = self._backend, shuffled(rows, self._backend, self._context.rng)
+        backend, order = self._backend, shuffled(rows, self._context.rng, block_length(self._backend))
         stride = 1 << (rows.size // GAP_SAMPLE // 2).bit_length()
         n_rounds = round(rows.size / self._round_rows / len(self._points))
         n_copies = len(self._points) if n_rounds else 1

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastopt.certificate import Certificate, Iterate
 from fastopt.losses.envelope import Envelope
-from fastopt.solvers.base import Context, Run, Solver, StallWatch, settle
+from fastopt.solvers.base import Context, InnerSolver, Run, StallWatch, settle
 
 _MAX_INNER_STEPS = 30
 # How far below the present error each round is solved.
@@ -18,7 +18,7 @@ _INNER_ACCURACY = 0.03
 
 
 class MultipliersRun(Run):
-    def __init__(self, smooth_solver: Solver, context: Context, iterate: Iterate) -> None:
+    def __init__(self, smooth_solver: InnerSolver, context: Context, iterate: Iterate) -> None:
         super().__init__(smooth_solver.name, context)
         self._solver, self._watch = smooth_solver, StallWatch()
         z = self.backend.scores(iterate.x)

@@ -14,7 +14,7 @@ from fastopt.elementary import EPSILON
 from fastopt.jit import Floats
 from fastopt.losses.protocol import Loss, has_constant_curvature, is_smooth
 from fastopt.penalties.protocol import Regulariser, is_quadratic, is_strongly_convex, ridge
-from fastopt.solvers.base import CALL_COST, Context, Run, Solver, StallWatch
+from fastopt.solvers.base import CALL_COST, Context, InnerSolver, Run, StallWatch
 from fastopt.solvers.damping import Damping
 from fastopt.solvers.multipliers import MultipliersRun
 from fastopt.solvers.preconditioners import MAX_FACTORED, Cholesky, Diagonal
@@ -26,7 +26,7 @@ _FLAT_ENOUGH = 0.1
 
 
 @dataclass(frozen=True)
-class Newton(Solver):
+class Newton(InnerSolver):
     """For any loss with an L2 penalty or none. Unscaled or collinear columns do not slow it much."""
 
     name = "newton"

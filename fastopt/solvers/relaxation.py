@@ -14,7 +14,7 @@ import numpy as np
 from fastopt.certificate import Certificate, Iterate, penalty_of
 from fastopt.checks import MAX_MAGNITUDE
 from fastopt.penalties.protocol import feasible, is_equality, multiplier, relaxed, usage
-from fastopt.solvers.base import Context, Run, Solver, StallWatch, settle
+from fastopt.solvers.base import Context, InnerSolver, Run, StallWatch, settle
 
 _MAX_INNER_STEPS = 10
 # How far below the present error each round is solved.
@@ -31,7 +31,7 @@ class _Trial(NamedTuple):
 
 
 class RelaxationRun(Run):
-    def __init__(self, penalised_solver: Solver, context: Context, iterate: Iterate) -> None:
+    def __init__(self, penalised_solver: InnerSolver, context: Context, iterate: Iterate) -> None:
         super().__init__(penalised_solver.name, context)
         self._solver, self._watch, size = penalised_solver, StallWatch(), self.backend.n_coefficients
         self._latest = opening = context.certify(iterate)

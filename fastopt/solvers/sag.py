@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
-from fastopt.certificate import Iterate
 from fastopt.losses.protocol import Loss
+from fastopt.objectives import Objective
 from fastopt.penalties.protocol import Regulariser, is_quadratic
-from fastopt.solvers.base import Context, Run
-from fastopt.solvers.variance_reduction import VarianceReduced, VarianceReducedRun
+from fastopt.solvers.variance_reduction import VarianceReduced
 
 
 @dataclass(frozen=True)
@@ -15,13 +14,15 @@ class SAG(VarianceReduced):
 
     Args:
         step: By default 1/(2L), with L the largest smoothness of a row's reweighted term.
-        sampling: "uniform", "shuffled" or "importance". "auto" is uniform unless some rows are far steeper than most.
+        sampling: "uniform", "shuffled", "importance", or each row's probability.
+            "auto" is uniform unless some rows are far steeper than most.
     """
 
     name = "sag"
+    relative_step, biased, usual_sampling = 1 / 2, True, "uniform"
 
     def objection(self, loss: Loss, penalty: Regulariser) -> str | None:
         return super().objection(loss, penalty) or (None if is_quadratic(penalty) else "an L2 penalty or none")
 
-    def start(self, context: Context, iterate: Iterate) -> Run:
-        return VarianceReducedRun(self, context, iterate, 1 / 2, refreshes_table=True, biased=True)
+    def objection_to(self, target: Objective) -> str | None:
+        return super().objection_to(target) or (None if is_quadratic(target.regulariser) else "an L2 penalty or none")

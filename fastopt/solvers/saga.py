@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass
 
-from fastopt.certificate import Iterate
-from fastopt.solvers.base import Context, Run
-from fastopt.solvers.variance_reduction import VarianceReduced, VarianceReducedRun
+from fastopt.solvers.variance_reduction import VarianceReduced
 
 
 @dataclass(frozen=True)
@@ -13,10 +11,8 @@ class SAGA(VarianceReduced):
 
     Args:
         step: By default 1/(3L), with L the largest smoothness of a row's reweighted term.
-        sampling: "uniform", "shuffled" or "importance". "auto" shuffles unless some rows are far steeper than most.
+        sampling: "uniform", "shuffled", "importance", or each row's probability.
+            "auto" shuffles unless some rows are far steeper than most.
     """
 
     name = "saga"
-
-    def start(self, context: Context, iterate: Iterate) -> Run:
-        return VarianceReducedRun(self, context, iterate, 1 / 3, refreshes_table=True)

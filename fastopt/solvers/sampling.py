@@ -1,14 +1,16 @@
 """The order in which stochastic solvers visit the rows."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from fastopt.backends.cpu import CpuBackend
+from fastopt.checks import MAX_MAGNITUDE, check_choice, per_item, require
 from fastopt.jit import Floats, Integers, kernel, signed, unsigned
 from fastopt.threads import CALL_WORK
 
-SAMPLINGS = ("uniform", "shuffled", "importance")
+MAX_BATCH = 1 << 24
 # What a stochastic step costs for each entry of its row, and besides those, in multiply-adds.
 _ENTRY_WORK = 2
 _STEP_WORK = 30
@@ -30,45 +32,90 @@ def _shuffle_blocks(rows: Integers, uniforms: Floats, block: int, turn: int, out
             out[here], out[there] = out[there], out[here]
 
 
-def shuffled(rows: Integers, backend: CpuBackend, rng: np.random.Generator, blocks: bool = True) -> Integers:
-    """A random order. In a large matrix, short rows move in blocks of neighbours, which is far kinder to memory."""
-    n_entries, out = backend.matrix.n_entries, np.empty_like(rows)
-    fitting = _JUMP_ENTRIES * backend.n_rows // n_entries if blocks and n_entries > _CACHED_ENTRIES else 1
-    block = min(max(fitting, 1), _MAX_BLOCK)
+def block_length(backend: CpuBackend) -> int:
+    """In a large matrix, short rows are shuffled in blocks of neighbours, which is far kinder to memory."""
+    n_entries = backend.matrix.n_entries
+    return min(max(_JUMP_ENTRIES * backend.n_rows // n_entries, 1), _MAX_BLOCK) if n_entries > _CACHED_ENTRIES else 1
+
+
+def shuffled(rows: Integers, rng: np.random.Generator, block: int = 1) -> Integers:
+    out = np.empty_like(rows)
     _shuffle_blocks(rows, rng.random(rows.size // block), block, int(rng.integers(rows.size)) if block > 1 else 0, out)
     return out
 
 
+def checked_sampling(sampling: Any) -> str | Floats:
+    """A name, or probabilities that need not sum to one."""
+    if isinstance(sampling, str) or not np.ndim(sampling):
+        check_choice(sampling, "sampling, if not probabilities,", ("auto", "uniform", "shuffled", "importance"))
+        return sampling
+    chances = per_item(sampling, "sampling", item="row")
+    require((chances >= 0) & (chances <= MAX_MAGNITUDE), chances, "sampling", "must be finite and not negative")
+    return chances
+
+
+def is_named(sampling: str | Floats, name: str) -> bool:
+    return isinstance(sampling, str) and sampling == name
+
+
 class Sampler:
-    """Draws rows of positive weight. `probabilities` holds each row's chance at any one step."""
+    """Draws rows of positive weight, at O(1) a draw over an epoch.
 
-    def __init__(self, sampling: str, smoothness: Floats, backend: CpuBackend, rng: np.random.Generator) -> None:
-        """`smoothness` is that of each row's term in the objective."""
-        counted = np.flatnonzero(backend.samples.weights)
-        self._sampling, self._rows, self._backend, self._rng = sampling, counted, backend, rng
-        self.probabilities = np.zeros(smoothness.size)
-        self.probabilities[counted] = 1 / counted.size
-        if sampling == "importance" and smoothness.any():
-            # Half the draws stay uniform, or the flat rows would never be seen.
-            self.probabilities = (self.probabilities + smoothness / smoothness.sum()) / 2
+    `probabilities` holds each row's chance at any one step, and `gains` its weight over that.
+    """
 
-    def draw(self, n_steps: int) -> Integers:
-        rows, rng = self._rows, self._rng
-        if self._sampling == "uniform":
-            return rows[rng.integers(rows.size, size=n_steps)]
-        if self._sampling == "importance":  # independent draws: how often each row comes up, then in what order
-            return shuffled(
-                np.repeat(rows, rng.multinomial(n_steps, self.probabilities[rows])), self._backend, rng, blocks=False
+    def __init__(
+        self, sampling: str | Floats, importance: Floats, weights: Floats, rng: np.random.Generator, block: int = 1
+    ) -> None:
+        self.rows = rows = np.flatnonzero(weights)
+        self._sampling, self._rng, self._block = sampling, rng, block
+        self.probabilities = (weights > 0) / rows.size
+        if not isinstance(sampling, str):
+            chances = per_item(sampling, "sampling", weights.size, "row") * (weights > 0)
+            least = chances.max() / MAX_MAGNITUDE
+            require(
+                (chances > least) | (weights == 0), chances, "sampling", "must be above 0 for every row that counts"
             )
-        return np.concatenate([shuffled(rows, self._backend, rng) for _ in range(0, n_steps or 1, rows.size)])[:n_steps]
+            self.probabilities = chances / chances.sum()
+        elif sampling == "importance" and importance.any():
+            # Half the draws stay uniform, or the flat rows would never be seen.
+            self.probabilities = (self.probabilities + importance / importance.sum()) / 2
+        self.gains = np.divide(weights, self.probabilities, out=np.zeros(weights.size), where=weights > 0)
+
+    def draw(self, n_draws: int) -> Integers:
+        rows, rng = self.rows, self._rng
+        if is_named(self._sampling, "uniform"):
+            return rows[rng.integers(rows.size, size=n_draws)]
+        if is_named(self._sampling, "shuffled"):
+            return np.concatenate([shuffled(rows, rng, self._block) for _ in range(0, n_draws or 1, rows.size)])[
+                :n_draws
+            ]
+        # Independent draws: how often each row comes up, then in what order.
+        return shuffled(np.repeat(rows, rng.multinomial(n_draws, self.probabilities[rows])), rng)
+
+
+def row_sampler(sampling: str | Floats, backend: CpuBackend, rng: np.random.Generator) -> Sampler:
+    """For SGD. "auto" shuffles, unless some weights are so large that their rows should come more often."""
+    weights = backend.samples.weights
+    if not is_named(sampling, "auto"):
+        return Sampler(sampling, weights * backend.matrix.row_norms, weights, rng)
+    uneven = weights.max() * np.count_nonzero(weights) > 10
+    return Sampler("importance" if uneven else "shuffled", weights, weights, rng, block_length(backend))
+
+
+def term_sampler(sampling: str | Floats, n_terms: int, rng: np.random.Generator, usual: str = "shuffled") -> Sampler:
+    if is_named(sampling, "importance"):
+        raise ValueError("a FiniteSum has no row norms to sample by; give each term's probability as `sampling`")
+    weights = np.full(n_terms, 1 / n_terms)
+    return Sampler(usual if is_named(sampling, "auto") else sampling, weights, weights, rng)
 
 
 def step_work(backend: CpuBackend) -> float:
     return (_ENTRY_WORK * backend.matrix.n_entries / backend.n_rows + _STEP_WORK) * backend.width
 
 
-def in_pieces(order: Integers, backend: CpuBackend) -> Iterator[tuple[int, Integers]]:
+def in_pieces(order: Integers, backend: CpuBackend, batch_size: int = 1) -> Iterator[tuple[int, Integers]]:
     """Split an epoch into calls short enough to interrupt, each with the number of steps before it."""
-    length = max(1, int(CALL_WORK / step_work(backend)))
+    length = max(1, int(CALL_WORK / step_work(backend)) // batch_size) * batch_size
     for done in range(0, order.size, length):
-        yield done, order[done : done + length]
+        yield done // batch_size, order[done : done + length]

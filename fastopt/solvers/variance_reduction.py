@@ -7,18 +7,21 @@ penalty with its step divided by the chance that a row holds it. On dense rows t
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from fastopt.backends.spectrum import gram_norm
 from fastopt.certificate import Certificate, Iterate, penalty_of
-from fastopt.checks import check_choice, checked_number
+from fastopt.checks import checked_number
 from fastopt.data.rows import STORED, Rows, entry, look_ahead, span
-from fastopt.jit import Floats, Integers, aligned_table, inline, kernel, signed, unsigned
+from fastopt.jit import Floats, Integers, aligned_table, formula, inline, kernel, signed, unsigned
 from fastopt.losses.protocol import Loss, is_smooth, largest_curvature, row_derivative, width
+from fastopt.objectives import FiniteSum, Objective
 from fastopt.penalties.protocol import Regulariser, feasible, is_separable, minimiser, simplest
-from fastopt.solvers.base import Context, Run, Solver
-from fastopt.solvers.sampling import SAMPLINGS, Sampler, in_pieces
+from fastopt.solvers.base import BaseRun, Context, FunctionContext, Run, Solver
+from fastopt.solvers.finite_sums import FiniteSumRun
+from fastopt.solvers.sampling import Sampler, block_length, checked_sampling, in_pieces, is_named
 
 # The columns of a coefficient's line. STIFFNESS is one over its step for the mean and the penalty.
 VALUE, MEAN, STIFFNESS = range(3)
@@ -36,7 +39,9 @@ class Rule(NamedTuple):
 
 
 @inline
-def _scores(rows: Rows, i: int, lines: Floats, n_scores: int, z: Floats) -> None:
+def _scores(rows: Rows, i: int, offset: Floats, lines: Floats, n_scores: int, z: Floats) -> None:
+    for k in range(n_scores):
+        z[k] = lines[len(lines) - n_scores + k, VALUE] + (offset[unsigned(i * n_scores + k)] if offset.size else 0.0)
     start, stop = span(rows, i)
     if n_scores == 1:
         total = 0.0
@@ -49,6 +54,11 @@ def _scores(rows: Rows, i: int, lines: Floats, n_scores: int, z: Floats) -> None
         j, x = entry(rows, position, start)
         for k in range(n_scores):
             z[k] += x * lines[unsigned(signed(j) * n_scores + k), VALUE]
+
+
+@formula
+def _stepped(penalty: Regulariser, c: int, kicked: float, mean: float, stiffness: float) -> float:
+    return minimiser(penalty, c, stiffness * kicked - mean, stiffness)
 
 
 @kernel
@@ -67,9 +77,7 @@ def _epoch(
         look_ahead(rows, samples, order, t)
         i = order[t]
         row, elapsed = unsigned(i), float(done + t)
-        for k in range(n_scores):
-            z[k] = lines[intercepts + k, VALUE] + (offset[unsigned(i * n_scores + k)] if offset.size else 0.0)
-        _scores(rows, i, lines, n_scores, z)
+        _scores(rows, i, offset, lines, n_scores, z)
         row_derivative(loss, samples[row, TARGET], z, 0, change)
         for k in range(n_scores):
             fresh = change[k]
@@ -88,7 +96,7 @@ def _epoch(
                 c = unsigned(signed(j) * n_scores + k)
                 delta = x * (first_change if n_scores == 1 else change[k])
                 old, mean, stiffness = lines[c, VALUE], lines[c, MEAN], lines[c, STIFFNESS]
-                new = minimiser(penalty, c, stiffness * (old - kick * delta) - (mean + drag * delta), stiffness)
+                new = _stepped(penalty, c, old - kick * delta, mean + drag * delta, stiffness)
                 lines[c, VALUE], lines[c, MEAN] = new, mean + weight * delta
                 if travel is not None:
                     travel[c] += elapsed * (new - old)
@@ -102,13 +110,63 @@ def _epoch(
     return changes
 
 
+@kernel
+def _batches(
+    rows: Rows, loss: Loss, penalty: Regulariser, rule: Rule, samples: Floats, offset: Floats, lines: Floats,
+    travel: Floats | None, order: Integers, done: int, z: Floats, change: Floats, pending: Floats, size: int,
+) -> float:  # fmt: skip
+    """`_epoch` for SVRG in mini-batches. `pending` gathers each coefficient's kick, and how many rows hold it."""
+    n_scores = width(loss)
+    intercepts = lines.shape[0] - n_scores
+    changes = 0.0
+    for first in range(0, order.size, size):
+        elapsed = float(done + first // size)
+        for t in range(first, first + size):
+            look_ahead(rows, samples, order, t)
+            row = unsigned(order[t])
+            _scores(rows, order[t], offset, lines, n_scores, z)
+            row_derivative(loss, samples[row, TARGET], z, 0, change)
+            start, stop = span(rows, order[t])
+            for k in range(n_scores):
+                difference = change[k] - samples[row, TABLE + k]
+                changes += samples[row, GAIN] * difference * difference
+                kick = rule.step * samples[row, GAIN] * difference / size
+                pending[intercepts + k, 0] += kick
+                for position in range(start, stop):
+                    j, x = entry(rows, position, start)
+                    pending[unsigned(signed(j) * n_scores + k), 0] += kick * x
+                    pending[unsigned(signed(j) * n_scores + k), 1] += 1
+        for t in range(first, first + size):
+            start, stop = span(rows, order[t])
+            for position in range(start, stop):
+                for k in range(n_scores):
+                    c = unsigned(signed(entry(rows, position, start)[0]) * n_scores + k)
+                    if pending[c, 1] > 0:
+                        old, stiffness = lines[c, VALUE], lines[c, STIFFNESS] * size / pending[c, 1]
+                        lines[c, VALUE] = _stepped(penalty, c, old - pending[c, 0], lines[c, MEAN], stiffness)
+                        pending[c, 0] = pending[c, 1] = 0.0
+                        if travel is not None:
+                            travel[c] += elapsed * (lines[c, VALUE] - old)
+        for last in range(intercepts, intercepts + n_scores):
+            move = -rule.intercept_scale * (pending[last, 0] + rule.step * lines[last, MEAN])
+            lines[last, VALUE], pending[last, 0] = lines[last, VALUE] + move, 0.0
+            if travel is not None:
+                travel[last] += elapsed * move
+    return changes
+
+
 @dataclass(frozen=True)
 class VarianceReduced(Solver):
     step: float | None = None
-    sampling: str = "auto"
+    sampling: Any = "auto"
+
+    relative_step: ClassVar[float] = 1 / 3  # the default step times the largest smoothness of a reweighted term
+    keeps_table: ClassVar[bool] = True
+    biased: ClassVar[bool] = False
+    usual_sampling: ClassVar[str] = "shuffled"
 
     def __post_init__(self) -> None:
-        check_choice(self.sampling, "sampling", ("auto", *SAMPLINGS))
+        self.__dict__["sampling"] = checked_sampling(self.sampling)
         if self.step is not None:
             checked_number(self.step, "step", strict=True)
 
@@ -117,14 +175,24 @@ class VarianceReduced(Solver):
             return "a smooth loss"
         return None if is_separable(penalty) else "a penalty that is a sum over coefficients"
 
+    def objection_to(self, target: Objective) -> str | None:
+        return None if isinstance(target, FiniteSum) and target.smooth else "a FiniteSum of smooth terms"
+
+    def epoch_plan(self, n_terms: int, rng: np.random.Generator) -> tuple[int, int, bool]:
+        """The next epoch's number of steps and batch size, and whether it ends at its mean point."""
+        return n_terms, 1, False
+
+    def start(self, context: Context, iterate: Iterate) -> Run:
+        return VarianceReducedRun(self, context, iterate)
+
+    def start_on(self, context: FunctionContext, x: Floats) -> BaseRun:
+        return FiniteSumRun(self, context, x)
+
 
 class VarianceReducedRun(Run):
     """By default an epoch is one step for each row, and refreshes the table as it goes."""
 
-    def __init__(
-        self, settings: VarianceReduced, context: Context, iterate: Iterate, relative_step: float, **rule: bool
-    ) -> None:
-        """The default step is `relative_step` / L, with L the largest smoothness of a row's reweighted term."""
+    def __init__(self, settings: VarianceReduced, context: Context, iterate: Iterate, batch_size: int = 1) -> None:
         super().__init__(settings.name, context)
         backend, matrix = self.backend, self.backend.matrix.by_rows
         self.known = iterate  # for as long as the point has not moved
@@ -139,18 +207,24 @@ class VarianceReducedRun(Run):
         self._curvature = self._curvatures(iterate)
         smoothness = weights * self._curvature * (matrix.line_norms + intercept_scale)
         sampling = settings.sampling
-        if sampling == "auto":
+        if is_named(sampling, "auto"):
             uneven = smoothness.max() > 3 * smoothness.sum() / self.counted.size
-            sampling = "importance" if uneven else "uniform" if rule.get("biased") else "shuffled"
-        self.sampler = Sampler(sampling, smoothness, backend, context.rng)
+            sampling = "importance" if uneven else settings.usual_sampling
+        self.sampler = Sampler(sampling, smoothness, weights, context.rng, block_length(backend))
         chances = self.sampler.probabilities
-        step = settings.step or relative_step / (np.max(smoothness[self.counted] / chances[self.counted]) or 1.0)
-        self._rule = Rule(float(step), intercept_scale, **rule)
+        steepest = np.max(smoothness[self.counted] / chances[self.counted])
+        if batch_size > 1 and settings.step is None:  # a batch's smoothness lies between a row's and the whole's
+            whole = np.mean(self._curvature) * gram_norm(
+                backend, np.append(np.ones(backend.n_features), intercept_scale**0.5)
+            )
+            steepest = (steepest + (batch_size - 1) * min(whole, steepest)) / batch_size
+        step = settings.step or settings.relative_step / (steepest or 1.0)
+        self._rule = Rule(float(step), intercept_scale, settings.keeps_table, settings.biased)
         self._backs_off = settings.step is None and largest_curvature(backend.loss) == math.inf
 
         self.samples = aligned_table(backend.n_rows, TABLE + backend.width)
         self.samples[:, TARGET], self.samples[:, WEIGHT] = backend.samples
-        self.samples[self.counted, GAIN] = weights[self.counted] / chances[self.counted]
+        self.samples[:, GAIN] = self.sampler.gains
         held = np.repeat(matrix.transposed_times(chances, backend.threads, STORED), backend.width)
         self.lines = aligned_table(iterate.x.size, 3)
         self.lines[:, VALUE] = iterate.x
@@ -172,21 +246,25 @@ class VarianceReducedRun(Run):
     def take_snapshot(self) -> None:
         """Fill the table with the derivatives at the current point."""
         backend, x = self.backend, self.lines[:, VALUE].copy()
-        z = backend.scores(x)
-        u = backend.derivatives(z)
-        self.known = Iterate(x, z, u, gradient := backend.gradient(u))
+        z, u, gradient = backend.sweep(x)
+        self.known = Iterate(x, z, u, gradient)
         self.samples[:, TABLE:], self.lines[:, MEAN] = u.reshape(backend.n_rows, -1), gradient
         self.passes += 1
 
-    def sweep(self, n_steps: int, travel: Floats | None = None) -> float:
+    def sweep(self, n_steps: int, travel: Floats | None = None, batch_size: int = 1) -> float:
         """Take so many steps, and return the mean squared change of derivative."""
         backend, changes = self.backend, 0.0
         self.lines[self._resting[0], VALUE] = self._resting[1]
         state = self._rows, backend.loss, simplest(self.penalty), self._rule, self.samples, self._offset, self.lines
-        for done, piece in in_pieces(self.sampler.draw(n_steps), backend):
-            changes += _epoch(*state, travel, piece, done, np.empty(backend.width), np.empty(backend.width))
-        self.passes += n_steps / self.counted.size
-        return changes / max(n_steps, 1)
+        scratch = np.empty(backend.width), np.empty(backend.width)
+        pending = np.zeros((len(self.lines) * (batch_size > 1), 2))
+        for done, piece in in_pieces(self.sampler.draw(n_steps * batch_size), backend, batch_size):
+            if batch_size == 1:
+                changes += _epoch(*state, travel, piece, done, *scratch)
+            else:
+                changes += _batches(*state, travel, piece, done, *scratch, pending, batch_size)
+        self.passes += n_steps * batch_size / self.counted.size
+        return changes / max(n_steps * batch_size, 1)
 
     def advance(self) -> float:
         changes = self.sweep(self.counted.size)

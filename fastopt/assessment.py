@@ -1,0 +1,111 @@
+"""How far a point is from the optimum of a user's function: a gap if it is convex, and otherwise stationarity."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastopt.certificate import gap_of, penalty_of
+from fastopt.elementary import EPSILON
+from fastopt.jit import Floats, over_user_code
+from fastopt.objectives import Objective, StochasticObjective
+from fastopt.oracles import Oracle, Whole, evaluation
+from fastopt.penalties.protocol import apply_prox, open_directions
+from fastopt.status import Status
+from fastopt.vectors import dot
+
+# The length of the probe for curvature, relative to the point's.
+_PROBE = 1e-6
+# A NaN at a point this large is the result of overflow.
+_RUNAWAY = 1e50
+
+
+class Assessment(NamedTuple):
+    x: Floats
+    objective: float
+    gap: float = math.inf
+    error: float = math.inf  # the smallest tolerance that the point meets; infinite if there is no telling
+    fault: Status | None = None
+
+
+class Cut(NamedTuple):
+    """The function, if convex, is everywhere at least level + slopes·x."""
+
+    level: float
+    slopes: Floats
+
+
+def fault_of(x: Floats, *outputs: float | Floats) -> Status:
+    """Why a function's outputs at x, or the step that they gave, are not finite."""
+    is_nan = any(np.isnan(output).any() for output in outputs)
+    return Status.NOT_A_NUMBER if is_nan and np.abs(x).max() < _RUNAWAY else Status.DIVERGED
+
+
+class Assessor:
+    def __init__(self, objective: Objective, oracle: Oracle) -> None:
+        self._objective, self._oracle, self._penalty = objective, oracle, objective.regulariser
+        self._first_size: float | None = None  # of the first objective seen
+        self.has_gaps = objective.convex and open_directions(self._penalty, objective.x0.size) is None
+
+    def evaluate(self, x: Floats) -> tuple[float, Floats]:
+        gradient = np.zeros(x.size)
+        return over_user_code(evaluation, self._objective.is_compiled)(self._oracle, x, gradient), gradient
+
+    def assess(self, x: Floats, cut: Cut | None = None) -> Assessment:
+        target = self._objective
+        if not np.isfinite(x).all():
+            return Assessment(x, math.inf, fault=Status.DIVERGED)
+        if not isinstance(target, StochasticObjective):
+            value, gradient = self.evaluate(x)
+        elif target.has_values:
+            value, gradient = Whole(target.function, None, target.shape, target.args).value_at(x), np.zeros(0)
+        else:
+            return Assessment(x, math.inf)
+        objective = value + penalty_of(self._penalty, x)
+        if not math.isfinite(objective + dot(gradient, gradient)):
+            return Assessment(x, math.inf, fault=fault_of(x, value, gradient))
+        if not gradient.size:
+            return Assessment(x, objective)
+        self._first_size = self._first_size or abs(objective)
+        gap = gap_of(self._penalty, x, gradient) if self.has_gaps else math.inf
+        if cut and self.has_gaps:
+            gap = min(gap, value - cut.level - dot(cut.slopes, x) + gap_of(self._penalty, x, cut.slopes))
+        if not math.isfinite(gap):
+            return Assessment(x, objective, error=self._stationarity(x, objective, gradient))
+        rounding = 16 * EPSILON * (abs(objective) + dot(np.abs(gradient), np.abs(x)))
+        gap = max(gap, 0.0) + rounding
+        error = _ratio(gap - 2 * rounding, abs(objective))
+        if target.smooth and abs(objective) < gap:  # the optimum may be 0, and then no gap is a small share of it
+            error = min(error, self._stationarity(x, objective, gradient))
+        return Assessment(x, objective, gap, error)
+
+    def _stationarity(self, x: Floats, objective: float, gradient: Floats) -> float:
+        """What the slope could gain over a distance like the point's own, as a share of the objective.
+
+        Where the optimum is 0 that never shrinks. Then it is enough that the objective and the gradient have both all
+        but vanished, the gradient by comparison with the curvature.
+        """
+        length, steepness = max(_length(x), _length(x - self._objective.x0)), _length(gradient)
+        step = _PROBE * (length or 1.0) / (steepness or 1.0)
+        apply_prox(self._penalty, nearby := x - step * gradient, step)
+        if not (moved := _length(nearby - x)):
+            return 0.0
+        if not self._objective.smooth:
+            return math.inf
+        slope, curvature = moved / step, _length(self.evaluate(nearby)[1] - gradient) / moved
+        if not 0 < curvature < math.inf:
+            return _ratio(slope * length, abs(objective)) if length else math.inf
+        vanishing = _ratio(slope, curvature * length)
+        if vanishing < 16 * EPSILON:
+            return 0.0
+        distance = max(length, math.sqrt(abs(objective) / curvature))
+        exactness = math.sqrt(max(vanishing, _ratio(abs(objective), self._first_size or 0.0)))
+        return min(_ratio(slope * distance, abs(objective)) if distance else math.inf, exactness)
+
+
+def _length(vector: Floats) -> float:
+    return math.sqrt(dot(vector, vector))
+
+
+def _ratio(part: float, whole: float) -> float:
+    return 0.0 if part <= 0 else part / whole if whole else math.inf

@@ -1,0 +1,101 @@
+"""Stochastic gradient descent: x ← prox(x − step·g), with g an unbiased estimate of the gradient."""
+
+import math
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastopt.certificate import Iterate
+from fastopt.checks import check_choice, checked_count, checked_flag
+from fastopt.jit import Floats
+from fastopt.losses.protocol import Loss
+from fastopt.objectives import FiniteSum, Objective
+from fastopt.penalties.protocol import Regulariser, is_separable
+from fastopt.schedules import FixedHorizon, Step, check_step, schedule_of
+from fastopt.solvers.base import MAX_EPOCHS, BaseRun, Context, FunctionContext, Solver
+from fastopt.solvers.sampling import MAX_BATCH, checked_sampling, is_named, row_sampler, term_sampler
+from fastopt.solvers.stochastic.on_data import calibration_for, trajectory_for
+from fastopt.solvers.stochastic.runs import sampled_run
+from fastopt.solvers.stochastic.trajectory import AVERAGES
+from fastopt.solvers.stochastic.walk import AdaGrad, Proximal, Walk, first_distance
+from fastopt.vectors import dot
+
+# By default a run takes about so many gradients, in at least so many epochs.
+_DEFAULT_DRAWS, _LEAST_EPOCHS = 1_000_000, 10
+
+
+@dataclass(frozen=True)
+class SGD(Solver):
+    """For any loss and penalty, on data, streams and the user's functions.
+
+    Args:
+        step: A constant, `Decay`, `FixedHorizon`, `StronglyConvex`, or a function of the step number k = 1, 2, ...
+            The default needs no tuning.
+        average: The answer is the "last" point, or the points' mean: "uniform", weighted by their "step", with weights
+            "linear" in k, or over the "tail". "auto" is the linear mean, or the last point if its objective is lower.
+        sampling: "uniform", "shuffled", "importance" (by the rows' norms), or each row's probability. "auto" shuffles
+            unless the weights are very uneven.
+        batch_size: How many gradients a step takes the mean of.
+        adagrad: Divide each coordinate's step by the root of its summed squared gradients.
+    """
+
+    name = "sgd"
+    step: Step | None = None
+    average: str = "auto"
+    sampling: Any = "auto"
+    batch_size: int = 1
+    adagrad: bool = False
+
+    def __post_init__(self) -> None:
+        check_step(self.step)
+        check_choice(self.average, "average", ("auto", *AVERAGES))
+        self.__dict__["sampling"] = checked_sampling(self.sampling)
+        self.__dict__["batch_size"] = checked_count(self.batch_size, "batch_size", 1, MAX_BATCH)
+        self.__dict__["adagrad"] = checked_flag(self.adagrad, "adagrad")
+        if self.adagrad and not isinstance(self.step, numbers.Real | FixedHorizon | None):
+            raise ValueError(f"adagrad makes its own decay, so its step must be a constant, not {self.step!r}")
+
+    def objection(self, loss: Loss, penalty: Regulariser) -> str | None:
+        return (
+            "a penalty that is a sum over coefficients for adagrad"
+            if self.adagrad and not is_separable(penalty)
+            else None
+        )
+
+    def objection_to(self, target: Objective) -> str | None:
+        if type(target) is Objective:
+            return "a FiniteSum or a StochasticObjective"
+        if not isinstance(target, FiniteSum) and not is_named(self.sampling, "auto"):
+            return "terms to sample from"
+        return self.objection(None, target.regulariser)
+
+    def default_epochs(self, n_terms: int) -> int:
+        return min(max(_DEFAULT_DRAWS // n_terms, _LEAST_EPOCHS), MAX_EPOCHS)
+
+    @property
+    def kept_average(self) -> str:
+        return "linear" if self.average == "auto" else self.average
+
+    def start(self, context: Context, iterate: Iterate) -> BaseRun:
+        backend, penalty = context.backend, context.penalty
+        sampler = row_sampler(self.sampling, backend, context.rng)
+        n_steps = math.ceil(sampler.rows.size / self.batch_size)
+        trajectory = trajectory_for(
+            self, iterate.x, backend.width, backend.fit_intercept, penalty, calibration_for(self, backend, penalty),
+            n_steps * context.max_epochs,
+        )  # fmt: skip
+        return sampled_run(self.name, context, trajectory, sampler, self.average == "auto")
+
+    def start_on(self, context: FunctionContext, x: Floats) -> BaseRun:
+        target, penalty = context.target, context.penalty
+        step = self.step or (float(np.abs(x).max()) or 1.0 if self.adagrad else None)
+        horizon = math.ceil(target.n_terms / self.batch_size) * context.max_epochs
+        walk = Walk(
+            x, AdaGrad(penalty) if self.adagrad else Proximal(penalty, x.size),
+            None if step is None else schedule_of(step, horizon), self.kept_average, self.batch_size,
+            target.is_compiled, first_distance(penalty, x, math.sqrt(dot(x, x)) or 1.0),
+        )  # fmt: skip
+        sampler = term_sampler(self.sampling, target.n_terms, context.rng)
+        return sampled_run(self.name, context, walk, sampler, self.average == "auto")

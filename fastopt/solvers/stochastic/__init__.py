@@ -1,0 +1,1 @@
+"""The steps and averages of stochastic gradient descent, and of the methods that share them."""

@@ -1,0 +1,193 @@
+"""Stochastic gradient steps on data, at the cost of their rows' entries."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastopt.backends.oracles import GAIN, OFFSET, TARGET, DrawnRows
+from fastopt.data.rows import Rows, entry, look_ahead, row_adds, span
+from fastopt.elementary import TINY
+from fastopt.jit import Floats, Integers, aligned_table, frozen, inline, kernel, signed, unsigned
+from fastopt.losses.protocol import row_derivative, row_implicit_derivative, width
+from fastopt.penalties.protocol import Regulariser, is_quadratic
+from fastopt.penalties.separable import Separable
+from fastopt.penalties.sets import Ball
+from fastopt.schedules import Schedule
+from fastopt.solvers.stochastic import adagrad, lazy
+from fastopt.solvers.stochastic.lazy import Store, begin, class_of, finish, push, read, read_all
+from fastopt.solvers.stochastic.trajectory import WEIGHT, Trajectory
+from fastopt.vectors import dot
+
+# The rows of the intercepts' table.
+VALUE, TOTAL, SQUARES = range(3)
+# How far a scale may fall between rebases. An average is a difference that grows as the scale falls.
+_FAINTEST, _FAINTEST_WITH_AVERAGE = 1e-50, 2.0**-8
+_LEAST_AGE = 4096
+
+
+class Rule(NamedTuple):
+    batch_size: int
+    fit_intercept: bool
+    adagrad: bool
+    implicit: bool
+
+
+@inline
+def _read_row(rows: Rows, i: int, store: Store, reaches: Floats, n_scores: int, z: Floats) -> float:
+    """Add the row's scores to z. Return how far a step along the row, of unit derivative, would move them."""
+    start, stop = span(rows, i)
+    total = reach = 0.0
+    for position in range(start, stop):
+        j, x = entry(rows, position, start)
+        kind = unsigned(class_of(store.classes, j))
+        reach += x * x * reaches[kind]
+        if n_scores == 1:
+            total += x * read(store, j, kind)
+        else:
+            for k in range(n_scores):
+                z[k] += x * read(store, unsigned(signed(j) * n_scores + k), kind)
+    z[0] += total
+    return reach
+
+
+@inline
+def _push_row(rows: Rows, i: int, store: Store, n_scores: int, u: Floats, pending: Floats) -> float:
+    """Push the row's own gradient, or if there is a batch's, what is still pending of that."""
+    start, stop = span(rows, i)
+    pushed, first = 0.0, u[0]
+    if n_scores == 1 and not pending.size:
+        for position in range(start, stop if first != 0 else start):
+            j, x = entry(rows, position, start)
+            pushed += push(store, j, unsigned(class_of(store.classes, j)), x * first)
+        return pushed
+    for position in range(start, stop):
+        j, x = entry(rows, position, start)
+        for k in range(n_scores):
+            c, gradient = unsigned(signed(j) * n_scores + k), x * u[k]
+            if pending.size:
+                gradient, pending[c] = pending[c], 0.0
+            if gradient != 0:
+                pushed += push(store, c, unsigned(class_of(store.classes, j)), gradient)
+    return pushed
+
+
+@kernel
+def _take_steps(
+    source: DrawnRows, store: Store, rule: Rule, intercepts: Floats, tally: Floats, pending: Floats, slopes: Floats,
+    cautions: Floats, reaches: Floats, order: Integers, steps: Floats, weights: Floats,
+) -> tuple[int, bool]:  # fmt: skip
+    """Step until done or a rebase is due. Return the number of steps, and whether it is. Intercepts' steps come last."""
+    rows, loss, samples, _, z, u = source
+    n_scores, size = width(loss), rule.batch_size
+    for t in range(weights.size):
+        own_step = steps[t, steps.shape[1] - 1] * rule.fit_intercept
+        for kind in range(reaches.size):
+            reaches[kind] = steps[t, kind] * cautions[kind]
+        for k in range(n_scores):
+            slopes[k] = 0.0
+        for draw in range(t * size, (t + 1) * size):
+            look_ahead(rows, samples, order, draw)
+            i = order[unsigned(draw)]
+            y, gain = samples[unsigned(i), TARGET], samples[unsigned(i), GAIN]
+            for k in range(n_scores):
+                z[k] = intercepts[VALUE, k] + samples[unsigned(i), OFFSET + k]
+            reach = _read_row(rows, i, store, reaches, n_scores, z) + own_step * cautions[reaches.size]
+            if rule.implicit:
+                row_implicit_derivative(loss, y, z, 0, gain * reach + TINY, u)
+            else:
+                row_derivative(loss, y, z, 0, u)
+            for k in range(n_scores):
+                u[k] *= gain / size
+                slopes[k] += u[k]
+                if not abs(z[k]) + u[k] * u[k] * reach < math.inf:
+                    return t, False
+            if size > 1:
+                row_adds(rows, i, u, 0, pending, n_scores)
+
+        begin(store, steps, t, weights[t])
+        tally[WEIGHT] += weights[t]
+        pushed = 0.0
+        for draw in range(t * size, (t + 1) * size):
+            pushed += _push_row(rows, order[unsigned(draw)], store, n_scores, u, pending)
+        for k in range(n_scores):
+            intercepts[TOTAL, k] += weights[t] * intercepts[VALUE, k]
+            if rule.adagrad and slopes[k] != 0:
+                intercepts[SQUARES, k] += slopes[k] * slopes[k]
+                slopes[k] /= math.sqrt(intercepts[SQUARES, k]) + TINY
+            intercepts[VALUE, k] -= own_step * slopes[k]
+        if not finish(store, pushed):
+            return t + 1, True
+    return weights.size, False
+
+
+class SparseSteps(Trajectory):
+    """Its source is `DrawnRows`. `cautions` has each class's share of its step that an implicit row allows for, and last
+    the intercepts'. The schedule gives one step for all, or a column for each of those.
+    """
+
+    def __init__(
+        self, x: Floats, n_scores: int, store: Store, rule: Rule, schedule: Schedule, cautions: Floats, average: str
+    ) -> None:
+        super().__init__(x, schedule, average, rule.batch_size)
+        self._store, self._rule, self._intercepts = store, rule, np.zeros((3, n_scores))
+        self._intercepts[VALUE], self._pending = x[-n_scores:], np.zeros(len(store.lines) * (rule.batch_size > 1))
+        self._scratch = np.empty(n_scores), cautions, np.empty(cautions.size - 1)
+        names = "lines", "clocks", "history", "numbers"
+        self.state |= {name: getattr(store, name) for name in names if hasattr(store, name)}
+        self.state["intercepts"] = self._intercepts
+        self._rebase(x, np.zeros(x.size))
+
+    def _take(self, source: DrawnRows, order: Integers, steps: Floats, weights: Floats) -> int:
+        state = self._store, self._rule, self._intercepts, self.tally, self._pending, *self._scratch
+        if steps.ndim == 1:
+            steps = steps[:, None].repeat(self._scratch[1].size, axis=1)
+        done, due = 0, True
+        while due:
+            taken, due = _take_steps(source, *state, order[done * self.batch_size :], steps[done:], weights[done:])
+            done += taken
+            if due:
+                self._rebase(*self.sums())
+        return done
+
+    def sums(self) -> tuple[Floats, Floats]:
+        size, n_scores = len(self._store.lines), self._intercepts.shape[1]
+        x, totals = np.empty((2, size + n_scores))
+        read_all(self._store, n_scores, x[:size], totals[:size])
+        x[size:], totals[size:] = self._intercepts[:SQUARES]
+        return x, totals
+
+    def clear_sum(self) -> None:
+        x = self.sums()[0]
+        self._rebase(x, np.zeros(x.size))
+
+    def _rebase(self, x: Floats, totals: Floats) -> None:
+        store, size = self._store, len(self._store.lines)
+        self._intercepts[TOTAL], store.lines[:, 0] = totals[size:], x[:size]
+        store.lines[:, 1:2] = totals[:size, None]
+        if self._rule.adagrad:
+            store.lines[:, adagrad.SEEN] = store.numbers[adagrad.TAKEN]
+            return
+        store.clocks[:, : lazy.L2], store.numbers[lazy.AGE] = np.eye(1, lazy.L2), 0
+        store.numbers[lazy.SQUARES] = dot(x[:size], x[:size])
+
+
+def lazy_store(penalty: Regulariser, size: int, classes: Integers, l2: Floats, averaged: bool) -> Store:
+    """For a separable penalty or an L2 ball. `l2` has each class's strength; `classes` is empty if there is one."""
+    lines, clocks = aligned_table(size, 1 + averaged), np.zeros((l2.size, 8))
+    clocks[:, lazy.L2] = l2
+    radius = penalty.size if isinstance(penalty, Ball) else math.inf
+    plain = isinstance(penalty, Ball) or is_quadratic(penalty)
+    searched = averaged and not plain
+    longest = max(_LEAST_AGE, size // l2.size if searched else 8 * size)  # so that a rebase adds O(1) to a step
+    history = np.zeros((l2.size, longest, lazy.L2 * searched))
+    numbers = np.array([0, longest, _FAINTEST_WITH_AVERAGE if averaged else _FAINTEST, radius, 0])
+    parts = lines, lazy.Classes(frozen(classes)) if classes.size else lazy.OneClass(), clocks, history, numbers
+    if plain:
+        return lazy.Scaled(*parts)
+    return lazy.Thresholded(*parts, penalty, bool(np.isfinite(np.broadcast_arrays(*penalty.columns()[2:])).any()))
+
+
+def adagrad_store(penalty: Separable, size: int, average: str, step: float) -> Store:
+    base, slope = {"last": (0.0, 0.0), "linear": (0.0, 1.0), "step": (step, 0.0)}.get(average, (1.0, 0.0))
+    return adagrad.AdaGradStore(aligned_table(size, 4), lazy.OneClass(), np.zeros(3), penalty, base, slope)
