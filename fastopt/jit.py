@@ -158,6 +158,31 @@ from_bits: Callable[[int], float] = _bit_cast(types.int64, types.float64)
 
 
 @intrinsic
+def unvectorised(typing_context: Any, index: Any) -> Any:
+    """The same index, but its loop stays scalar. Several vector gathers for each entry cost more than plain loads."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        identity = builder.asm(ir.FunctionType(args[0].type, [args[0].type]), "", "=r,0", args, False)
+        identity.attributes.add("readnone")
+        return identity
+
+    return index(index), generate
+
+
+@intrinsic
+def promise_no_overlap(typing_context: Any) -> Any:
+    """Called in a kernel: no array that it writes shares memory with another argument, so loads can leave loops."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        for argument in builder.function.args:
+            if isinstance(argument.type, ir.PointerType):
+                argument.add_attribute("noalias")
+        return context.get_dummy_value()
+
+    return types.void(), generate
+
+
+@intrinsic
 def load_shared(typing_context: Any, array: Any, position: Any) -> Any:
     """Read the int64 at a flat position afresh, since another thread may write it."""
 

@@ -179,7 +179,7 @@ def test_the_default_rule_is_implicit_with_a_step_for_each_scale_of_column(monke
     data.start[3] /= 1e3
 
     def record(self, source, order, steps, weights):
-        seen.append(steps[:, np.append(self._store.classes.of_column, -1)])
+        seen.append(steps[np.append(self._store.classes.of_column, -1)].T)
         return take(self, source, order, steps, weights)
 
     monkeypatch.setattr(SparseSteps, "_take", record)

@@ -14,6 +14,8 @@ _PREFETCHED_ENTRIES = 256
 _ROWS_AHEAD = 6
 _POINTERS_AHEAD = 16
 _ENTRIES_AHEAD = 1024
+# A vector of up to so many numbers stays in a core's own caches.
+CACHED_NUMBERS = 1 << 17
 
 
 class CsrRows(NamedTuple):
@@ -162,6 +164,14 @@ def read_ahead(rows: Rows, i: int) -> None:
     start, stop = span(rows, i)
     if signed(stop) - signed(start) <= _ENTRIES_AHEAD:
         prefetch_entries(rows, (signed(start) + _ENTRIES_AHEAD + 15) & -16, signed(stop) + _ENTRIES_AHEAD)
+
+
+@inline
+def prefetch_columns(rows: Rows, i: int, vector: Floats, width: int) -> None:
+    """Start loading the parts of a long vector that row i will meet."""
+    start, stop = span(rows, i)
+    for position in range(start, start if is_dense(rows) else stop):
+        prefetch(vector, signed(entry(rows, position, start)[0]) * width)
 
 
 @inline

@@ -62,6 +62,11 @@ class Logistic(NamedTuple):
         miss -= slope * step
         return -y * (1 - miss if mirrored else miss)
 
+    def row_implicit_derivative(self, y: float, z: Floats, at: int, q: float, out: Floats) -> None:
+        # As for a parabola with the most curvature that lies ahead, which takes one exponential and not several.
+        odds = 1 + exp(y * z[unsigned(at)])
+        out[unsigned(at)] = -y / (odds + q * clip(odds / 4, 0.0, 1.0))
+
     def targets(self) -> Targets:
         return Targets.SIGNS
 

@@ -9,6 +9,7 @@ from fastopt.backends.cpu import CpuBackend
 from fastopt.checks import MAX_MAGNITUDE, check_choice, per_item, require
 from fastopt.jit import Floats, Integers, kernel, signed, unsigned
 from fastopt.threads import CALL_WORK
+from fastopt.vectors import dot
 
 MAX_BATCH = 1 << 24
 # What a stochastic step costs for each entry of its row, and besides those, in multiply-adds.
@@ -99,8 +100,12 @@ def row_sampler(sampling: str | Floats, backend: CpuBackend, rng: np.random.Gene
     weights = backend.samples.weights
     if not is_named(sampling, "auto"):
         return Sampler(sampling, weights * backend.matrix.row_norms, weights, rng)
-    uneven = weights.max() * np.count_nonzero(weights) > 10
-    return Sampler("importance" if uneven else "shuffled", weights, weights, rng, block_length(backend))
+    if weights.max() * np.count_nonzero(weights) > 10:
+        return Sampler("importance", weights, weights, rng)
+    # Blocks multiply SGD's noise if neighbours are alike, as in a sorted file. Otherwise they can be longer.
+    block, y = block_length(backend), backend.samples.y - backend.samples.y.mean()
+    unordered = block > 1 and dot(y[1:], y[:-1]) < 0.03 * dot(y, y)
+    return Sampler("shuffled", weights, weights, rng, min(5 * block, 2 * _MAX_BLOCK) if unordered else 1)
 
 
 def term_sampler(sampling: str | Floats, n_terms: int, rng: np.random.Generator, usual: str = "shuffled") -> Sampler:

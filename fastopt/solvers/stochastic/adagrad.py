@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from fastopt.elementary import clip
-from fastopt.jit import Floats, formula, inline, signed
+from fastopt.jit import Floats, formula, inline, prefetch, signed
 from fastopt.penalties.separable import Separable, terms
 from fastopt.solvers.stochastic.lazy import OneClass
 from fastopt.solvers.stochastic.walk import adagrad_step
@@ -31,7 +31,7 @@ class AdaGradStore(NamedTuple):
         return self.lines[c, VALUE]
 
     def begin(self, steps: Floats, t: int, weight: float) -> None:
-        self.numbers[STEP], self.numbers[WEIGHT] = steps[t, 0], weight
+        self.numbers[STEP], self.numbers[WEIGHT] = steps[0, t], weight
 
     def push(self, c: int, kind: int, gradient: float) -> float:
         lines, w = self.lines, self.lines[c, VALUE]
@@ -44,6 +44,9 @@ class AdaGradStore(NamedTuple):
     def finish(self, pushed: float) -> bool:
         self.numbers[TAKEN] += 1
         return True
+
+    def prefetch_coefficient(self, j: int, c: int) -> None:
+        prefetch(self.lines, c * self.lines.shape[1])
 
     def read_out(self, c: int, kind: int) -> tuple[float, float]:
         return _caught_up(self, c)

@@ -53,7 +53,7 @@ class Calibration(NamedTuple):
         ridge = _PENALTY_SHARE * np.append(l2 + l1 * sizes / self.distance, 0)[:, None]
 
         def steps(k: Floats) -> Floats:
-            out = np.empty((k.size, len(ridge)))
+            out = np.empty((len(ridge), k.size))
             _fill_steps(k, np.hstack([stiffness, first, growth, ridge]), out)
             return out
 
@@ -65,7 +65,7 @@ def _fill_steps(k: Floats, classes: Floats, out: Floats) -> None:
     for kind in range(len(classes)):
         stiffness, first, growth, ridge = classes[kind, 0], classes[kind, 1], classes[kind, 2], classes[kind, 3]
         for t in range(k.size):
-            out[t, kind] = _step(k[t], stiffness, first, growth, ridge)
+            out[kind, t] = _step(k[t], stiffness, first, growth, ridge)
 
 
 @formula

@@ -14,12 +14,10 @@ import math
 from typing import Any, NamedTuple
 
 from fastopt.elementary import clip, soft_threshold
-from fastopt.jit import Floats, Integers, inline, kernel, method, signed, unsigned
+from fastopt.jit import Floats, Integers, formula, inline, kernel, method, prefetch, signed, unsigned
 from fastopt.penalties.separable import Separable, terms
 
-# The columns of a coefficient's line. The second exists only with an average.
-MARK, REMAINDER = range(2)
-# The columns of a clock. The first five are kept for each step, where a coefficient can come to rest between visits.
+# The rows of the clocks. The first five are kept for each step, where a coefficient can come to rest between visits.
 SCALE, DRIFT, SCALE_SUM, DRIFT_SUM, WEIGHT_SUM, L2, PACE, NEXT_SCALE = range(8)
 # The steps since the last rebase and the most that there may be; the least SCALE; a ball's radius, and ‖marks‖².
 AGE, LONGEST, FAINTEST, RADIUS, SQUARES = range(5)
@@ -32,8 +30,25 @@ def class_of(classes: Any, j: int) -> int:
     return 0
 
 
+@method
+def prefetch_class(classes: Any, j: int) -> None:
+    pass
+
+
+@method
+def needs_norm(classes: Any) -> bool:
+    return False
+
+
 class OneClass(NamedTuple):
     pass
+
+
+class InBall(NamedTuple):
+    """One class, whose scale also falls to keep it in a ball."""
+
+    def needs_norm(self) -> bool:
+        return True
 
 
 class Classes(NamedTuple):
@@ -41,6 +56,9 @@ class Classes(NamedTuple):
 
     def class_of(self, j: int) -> int:
         return self.of_column[j]
+
+    def prefetch_class(self, j: int) -> None:
+        prefetch(self.of_column, j)
 
 
 # A store has the `classes` of its columns. Throughout, c is a coefficient and `kind` its class.
@@ -53,16 +71,16 @@ def read(store: Store, c: int, kind: int) -> float:
 
 @method
 def begin(store: Store, steps: Floats, t: int, weight: float) -> None:
-    """Count the point towards the average, and open a step whose size for each class is in steps[t]."""
+    """Count the point towards the average, and open a step whose size for each class is in steps[:, t]."""
     clocks = store.clocks
-    for kind in range(len(clocks)):
-        scale, step = clocks[kind, SCALE], steps[t, kind]
-        clocks[kind, SCALE_SUM] += weight * scale
-        clocks[kind, DRIFT_SUM] += weight * scale * clocks[kind, DRIFT]
-        clocks[kind, WEIGHT_SUM] += weight
-        clocks[kind, PACE], clocks[kind, NEXT_SCALE] = step / scale, scale / (1 + step * clocks[kind, L2])
-        for column in range(store.history.shape[2]):
-            store.history[kind, signed(store.numbers[AGE]), column] = clocks[kind, column]
+    for kind in range(clocks.shape[1]):
+        scale, step = clocks[SCALE, kind], steps[kind, t]
+        clocks[SCALE_SUM, kind] += weight * scale
+        clocks[DRIFT_SUM, kind] += weight * scale * clocks[DRIFT, kind]
+        clocks[WEIGHT_SUM, kind] += weight
+        clocks[PACE, kind], clocks[NEXT_SCALE, kind] = step / scale, scale / (1 + step * clocks[L2, kind])
+        for part in range(store.history.shape[1]):
+            store.history[kind, part, unsigned(store.numbers[AGE])] = clocks[part, kind]
 
 
 @method
@@ -77,13 +95,20 @@ def finish(store: Store, pushed: float) -> bool:
     clocks, numbers, healthy = store.clocks, store.numbers, True
     numbers[AGE] += 1
     numbers[SQUARES] += pushed
-    for kind in range(len(clocks)):
-        clocks[kind, DRIFT] += clocks[kind, PACE]
-        clocks[kind, SCALE] = clocks[kind, NEXT_SCALE]
-        if numbers[RADIUS] < math.inf and clocks[kind, SCALE] ** 2 * numbers[SQUARES] > numbers[RADIUS] ** 2:
-            clocks[kind, SCALE] = numbers[RADIUS] / math.sqrt(numbers[SQUARES])
-        healthy &= clocks[kind, SCALE] > numbers[FAINTEST]
+    for kind in range(clocks.shape[1]):
+        clocks[DRIFT, kind] += clocks[PACE, kind]
+        clocks[SCALE, kind] = clocks[NEXT_SCALE, kind]
+        if needs_norm(store.classes) and clocks[SCALE, kind] ** 2 * numbers[SQUARES] > numbers[RADIUS] ** 2:
+            clocks[SCALE, kind] = numbers[RADIUS] / math.sqrt(numbers[SQUARES])
+        healthy &= clocks[SCALE, kind] > numbers[FAINTEST]
     return healthy and numbers[AGE] < numbers[LONGEST]
+
+
+@method
+def prefetch_coefficient(store: Store, j: int, c: int) -> None:
+    prefetch_class(store.classes, j)
+    prefetch(store.marks, c)
+    prefetch(store.remainders, c if store.remainders.size else 0)
 
 
 @method
@@ -102,32 +127,34 @@ def read_all(store: Store, n_scores: int, w: Floats, totals: Floats) -> None:
 class Scaled(NamedTuple):
     """For an L2 penalty, an L2 ball or neither."""
 
-    lines: Floats
+    marks: Floats
+    remainders: Floats  # empty if there is no average
     classes: Any
     clocks: Floats
     history: Floats
     numbers: Floats
 
     def read(self, c: int, kind: int) -> float:
-        return self.lines[c, MARK] * self.clocks[kind, SCALE]
+        return self.marks[c] * self.clocks[SCALE, kind]
 
     def push(self, c: int, kind: int, gradient: float) -> float:
-        old, change = self.lines[c, MARK], gradient * self.clocks[kind, PACE]
-        self.lines[c, MARK] = old - change
-        if self.lines.shape[1] > REMAINDER:
-            self.lines[c, REMAINDER] += change * self.clocks[kind, SCALE_SUM]
-        return change * (change - 2 * old)
+        old, change = self.marks[c], gradient * self.clocks[PACE, kind]
+        self.marks[c] = old - change
+        if self.remainders.size > 0:
+            self.remainders[c] += change * self.clocks[SCALE_SUM, kind]
+        return change * (change - 2 * old) if needs_norm(self.classes) else 0.0
 
     def read_out(self, c: int, kind: int) -> tuple[float, float]:
-        mark, averaged = self.lines[c, MARK], self.lines.shape[1] > REMAINDER
-        total = self.lines[c, REMAINDER] + mark * self.clocks[kind, SCALE_SUM] if averaged else 0.0
-        return mark * self.clocks[kind, SCALE], total
+        mark, averaged = self.marks[c], self.remainders.size > 0
+        total = self.remainders[c] + mark * self.clocks[SCALE_SUM, kind] if averaged else 0.0
+        return mark * self.clocks[SCALE, kind], total
 
 
 class Thresholded(NamedTuple):
     """For an L1 part, or bounds."""
 
-    lines: Floats
+    marks: Floats
+    remainders: Floats  # empty if there is no average
     classes: Any
     clocks: Floats
     history: Floats
@@ -137,33 +164,33 @@ class Thresholded(NamedTuple):
 
     def read(self, c: int, kind: int) -> float:
         l1, _, lower, upper = terms(self.penalty, c)
-        w = soft_threshold(self.lines[c, MARK], l1 * self.clocks[kind, DRIFT]) * self.clocks[kind, SCALE]
+        w = soft_threshold(self.marks[c], l1 * self.clocks[DRIFT, kind]) * self.clocks[SCALE, kind]
         return clip(w, lower, upper) if self.is_bounded else w
 
     def push(self, c: int, kind: int, gradient: float) -> float:
-        clocks, old = self.clocks, self.lines[c, MARK]
+        clocks, old = self.clocks, self.marks[c]
         l1, _, lower, upper = terms(self.penalty, c)
-        owed, pace = l1 * clocks[kind, DRIFT], clocks[kind, PACE]
+        owed, pace = l1 * clocks[DRIFT, kind], clocks[PACE, kind]
         level = soft_threshold(old, owed)
         if self.is_bounded:
-            level = clip(level, lower / clocks[kind, SCALE], upper / clocks[kind, SCALE])
+            level = clip(level, lower / clocks[SCALE, kind], upper / clocks[SCALE, kind])
         level -= gradient * pace
         if self.is_bounded:  # bounds act after the step's own shrinkage
-            scale = clocks[kind, NEXT_SCALE]
+            scale = clocks[NEXT_SCALE, kind]
             level = clip(soft_threshold(level, l1 * pace), lower / scale, upper / scale)
             level += math.copysign(l1 * pace, level) if level != 0 else 0.0
         new = level + math.copysign(owed, level) if level != 0 else 0.0
-        self.lines[c, MARK] = new
-        if self.lines.shape[1] > REMAINDER:
-            opening = new * clocks[kind, SCALE_SUM] - math.copysign(l1, new) * clocks[kind, DRIFT_SUM]
+        self.marks[c] = new
+        if self.remainders.size > 0:
+            opening = new * clocks[SCALE_SUM, kind] - math.copysign(l1, new) * clocks[DRIFT_SUM, kind]
             closing = _sum_under(self, c, kind, old, signed(self.numbers[AGE]))
-            self.lines[c, REMAINDER] += closing - (opening if new != 0 else 0.0)
+            self.remainders[c] += closing - (opening if new != 0 else 0.0)
         return 0.0
 
     def read_out(self, c: int, kind: int) -> tuple[float, float]:
         total, age = 0.0, signed(self.numbers[AGE])
-        if self.lines.shape[1] > REMAINDER:
-            total = self.lines[c, REMAINDER] + (_sum_under(self, c, kind, self.lines[c, MARK], age - 1) if age else 0.0)
+        if self.remainders.size > 0:
+            total = self.remainders[c] + (_sum_under(self, c, kind, self.marks[c], age - 1) if age else 0.0)
         return _thresholded(self, c, kind), total
 
 
@@ -174,16 +201,21 @@ _thresholded = inline(Thresholded.read)
 def _sum_under(store: Thresholded, c: int, kind: int, mark: float, last: int) -> float:
     """The weighted sum that this mark would give, up to and including that step of the history."""
     l1, _, lower, upper = terms(store.penalty, c)
-    size, rest, history = abs(mark), abs(clip(0.0, lower, upper)), store.history
+    size, rest, history = abs(mark), abs(clip(0.0, lower, upper)), store.history[kind]
     if size == 0:
         return 0.0
     moving = last  # the last step at which the coefficient has not come to rest
-    if history[kind, last, SCALE] * (size - l1 * history[kind, last, DRIFT]) < rest:
+    if not _is_moving(history, last, size, l1, rest):
         moving, span = 0, last
         while span > 1:
-            middle = moving + (span >> 1)
-            moves = history[kind, middle, SCALE] * (size - l1 * history[kind, middle, DRIFT]) >= rest
-            moving, span = middle if moves else moving, span - (span >> 1)
-    total = size * history[kind, moving, SCALE_SUM] - l1 * history[kind, moving, DRIFT_SUM]
-    total += rest * (history[kind, last, WEIGHT_SUM] - history[kind, moving, WEIGHT_SUM])
+            half = span >> 1
+            moving, span = moving + half * _is_moving(history, moving + half, size, l1, rest), span - half
+    total = size * history[SCALE_SUM, unsigned(moving)] - l1 * history[DRIFT_SUM, unsigned(moving)]
+    if rest > 0:
+        total += rest * (history[WEIGHT_SUM, last] - history[WEIGHT_SUM, moving])
     return total if mark > 0 else -total
+
+
+@formula
+def _is_moving(history: Floats, step: int, size: float, l1: float, rest: float) -> bool:
+    return size - l1 * history[DRIFT, unsigned(step)] >= (rest / history[SCALE, step] if rest > 0 else 0.0)

@@ -6,16 +6,27 @@ from typing import NamedTuple
 import numpy as np
 
 from fastopt.backends.oracles import GAIN, OFFSET, TARGET, DrawnRows
-from fastopt.data.rows import Rows, entry, look_ahead, row_adds, span
+from fastopt.data.rows import CACHED_NUMBERS, Rows, entry, is_dense, look_ahead, row_adds, span
 from fastopt.elementary import TINY
-from fastopt.jit import Floats, Integers, aligned_table, frozen, inline, kernel, signed, unsigned
+from fastopt.jit import (
+    Floats,
+    Integers,
+    aligned_table,
+    frozen,
+    inline,
+    kernel,
+    promise_no_overlap,
+    signed,
+    unsigned,
+    unvectorised,
+)
 from fastopt.losses.protocol import row_derivative, row_implicit_derivative, width
 from fastopt.penalties.protocol import Regulariser, is_quadratic
 from fastopt.penalties.separable import Separable
 from fastopt.penalties.sets import Ball
 from fastopt.schedules import Schedule
 from fastopt.solvers.stochastic import adagrad, lazy
-from fastopt.solvers.stochastic.lazy import Store, begin, class_of, finish, push, read, read_all
+from fastopt.solvers.stochastic.lazy import Store, begin, class_of, finish, prefetch_coefficient, push, read, read_all
 from fastopt.solvers.stochastic.trajectory import WEIGHT, Trajectory
 from fastopt.vectors import dot
 
@@ -31,6 +42,15 @@ class Rule(NamedTuple):
     fit_intercept: bool
     adagrad: bool
     implicit: bool
+    prefetches: bool = False
+
+
+@inline
+def _prefetch_row(rows: Rows, i: int, store: Store, n_scores: int) -> None:
+    start, stop = span(rows, i)
+    for position in range(start, start if is_dense(rows) else stop):
+        j = signed(entry(rows, position, start)[0])
+        prefetch_coefficient(store, j, j * n_scores)
 
 
 @inline
@@ -40,6 +60,7 @@ def _read_row(rows: Rows, i: int, store: Store, reaches: Floats, n_scores: int, 
     total = reach = 0.0
     for position in range(start, stop):
         j, x = entry(rows, position, start)
+        j = j if is_dense(rows) else unvectorised(j)
         kind = unsigned(class_of(store.classes, j))
         reach += x * x * reaches[kind]
         if n_scores == 1:
@@ -75,19 +96,22 @@ def _push_row(rows: Rows, i: int, store: Store, n_scores: int, u: Floats, pendin
 @kernel
 def _take_steps(
     source: DrawnRows, store: Store, rule: Rule, intercepts: Floats, tally: Floats, pending: Floats, slopes: Floats,
-    cautions: Floats, reaches: Floats, order: Integers, steps: Floats, weights: Floats,
+    cautions: Floats, reaches: Floats, order: Integers, steps: Floats, weights: Floats, done: int,
 ) -> tuple[int, bool]:  # fmt: skip
     """Step until done or a rebase is due. Return the number of steps, and whether it is. Intercepts' steps come last."""
+    promise_no_overlap()
     rows, loss, samples, _, z, u = source
     n_scores, size = width(loss), rule.batch_size
-    for t in range(weights.size):
-        own_step = steps[t, steps.shape[1] - 1] * rule.fit_intercept
+    for t in range(done, weights.size):
+        own_step = steps[reaches.size, t] * rule.fit_intercept
         for kind in range(reaches.size):
-            reaches[kind] = steps[t, kind] * cautions[kind]
+            reaches[kind] = steps[kind, t] * cautions[kind]
         for k in range(n_scores):
             slopes[k] = 0.0
         for draw in range(t * size, (t + 1) * size):
             look_ahead(rows, samples, order, draw)
+            if rule.prefetches and draw + 2 < order.size:
+                _prefetch_row(rows, order[draw + 2], store, n_scores)
             i = order[unsigned(draw)]
             y, gain = samples[unsigned(i), TARGET], samples[unsigned(i), GAIN]
             for k in range(n_scores):
@@ -123,17 +147,18 @@ def _take_steps(
 
 class SparseSteps(Trajectory):
     """Its source is `DrawnRows`. `cautions` has each class's share of its step that an implicit row allows for, and last
-    the intercepts'. The schedule gives one step for all, or a column for each of those.
+    the intercepts'. The schedule gives one step for all, or a row for each of those.
     """
 
     def __init__(
         self, x: Floats, n_scores: int, store: Store, rule: Rule, schedule: Schedule, cautions: Floats, average: str
     ) -> None:
         super().__init__(x, schedule, average, rule.batch_size)
-        self._store, self._rule, self._intercepts = store, rule, np.zeros((3, n_scores))
-        self._intercepts[VALUE], self._pending = x[-n_scores:], np.zeros(len(store.lines) * (rule.batch_size > 1))
+        self._store, self._size, self._intercepts = store, x.size - n_scores, np.zeros((3, n_scores))
+        self._rule = rule._replace(prefetches=x.size > CACHED_NUMBERS)
+        self._intercepts[VALUE], self._pending = x[-n_scores:], np.zeros(self._size * (rule.batch_size > 1))
         self._scratch = np.empty(n_scores), cautions, np.empty(cautions.size - 1)
-        names = "lines", "clocks", "history", "numbers"
+        names = "lines", "marks", "remainders", "clocks", "history", "numbers"
         self.state |= {name: getattr(store, name) for name in names if hasattr(store, name)}
         self.state["intercepts"] = self._intercepts
         self._rebase(x, np.zeros(x.size))
@@ -141,17 +166,16 @@ class SparseSteps(Trajectory):
     def _take(self, source: DrawnRows, order: Integers, steps: Floats, weights: Floats) -> int:
         state = self._store, self._rule, self._intercepts, self.tally, self._pending, *self._scratch
         if steps.ndim == 1:
-            steps = steps[:, None].repeat(self._scratch[1].size, axis=1)
+            steps = np.tile(steps, (self._scratch[1].size, 1))
         done, due = 0, True
         while due:
-            taken, due = _take_steps(source, *state, order[done * self.batch_size :], steps[done:], weights[done:])
-            done += taken
+            done, due = _take_steps(source, *state, order, steps, weights, done)
             if due:
                 self._rebase(*self.sums())
         return done
 
     def sums(self) -> tuple[Floats, Floats]:
-        size, n_scores = len(self._store.lines), self._intercepts.shape[1]
+        size, n_scores = self._size, self._intercepts.shape[1]
         x, totals = np.empty((2, size + n_scores))
         read_all(self._store, n_scores, x[:size], totals[:size])
         x[size:], totals[size:] = self._intercepts[:SQUARES]
@@ -162,27 +186,29 @@ class SparseSteps(Trajectory):
         self._rebase(x, np.zeros(x.size))
 
     def _rebase(self, x: Floats, totals: Floats) -> None:
-        store, size = self._store, len(self._store.lines)
-        self._intercepts[TOTAL], store.lines[:, 0] = totals[size:], x[:size]
-        store.lines[:, 1:2] = totals[:size, None]
+        store, size = self._store, self._size
+        self._intercepts[TOTAL] = totals[size:]
         if self._rule.adagrad:
+            store.lines[:, adagrad.VALUE], store.lines[:, adagrad.TOTAL] = x[:size], totals[:size]
             store.lines[:, adagrad.SEEN] = store.numbers[adagrad.TAKEN]
             return
-        store.clocks[:, : lazy.L2], store.numbers[lazy.AGE] = np.eye(1, lazy.L2), 0
+        store.marks[:], store.remainders[:] = x[:size], totals[: store.remainders.size]
+        store.clocks[: lazy.L2], store.numbers[lazy.AGE] = np.eye(lazy.L2, 1), 0
         store.numbers[lazy.SQUARES] = dot(x[:size], x[:size])
 
 
 def lazy_store(penalty: Regulariser, size: int, classes: Integers, l2: Floats, averaged: bool) -> Store:
     """For a separable penalty or an L2 ball. `l2` has each class's strength; `classes` is empty if there is one."""
-    lines, clocks = aligned_table(size, 1 + averaged), np.zeros((l2.size, 8))
-    clocks[:, lazy.L2] = l2
+    clocks = np.zeros((8, l2.size))
+    clocks[lazy.L2] = l2
     radius = penalty.size if isinstance(penalty, Ball) else math.inf
     plain = isinstance(penalty, Ball) or is_quadratic(penalty)
     searched = averaged and not plain
-    longest = max(_LEAST_AGE, size // l2.size if searched else 8 * size)  # so that a rebase adds O(1) to a step
-    history = np.zeros((l2.size, longest, lazy.L2 * searched))
+    longest = max(_LEAST_AGE, size // max(4, l2.size) if searched else 8 * size)  # so that a rebase adds O(1) to a step
+    history = np.zeros((l2.size, lazy.L2 * searched, longest))
     numbers = np.array([0, longest, _FAINTEST_WITH_AVERAGE if averaged else _FAINTEST, radius, 0])
-    parts = lines, lazy.Classes(frozen(classes)) if classes.size else lazy.OneClass(), clocks, history, numbers
+    kinds = lazy.Classes(frozen(classes)) if classes.size else lazy.InBall() if radius < math.inf else lazy.OneClass()
+    parts = np.zeros(size), np.zeros(size * averaged), kinds, clocks, history, numbers
     if plain:
         return lazy.Scaled(*parts)
     return lazy.Thresholded(*parts, penalty, bool(np.isfinite(np.broadcast_arrays(*penalty.columns()[2:])).any()))

@@ -64,7 +64,7 @@ class Trajectory(abc.ABC):
 
     def _weights(self, numbers: Floats, steps: Floats) -> Floats:
         if self.average == "step":
-            return np.ascontiguousarray(steps.reshape(numbers.size, -1)[:, 0])
+            return steps.reshape(-1, numbers.size)[0]
         return numbers if self.average == "linear" else np.full(numbers.size, float(self.average != "last"))
 
     def point(self) -> Floats:
