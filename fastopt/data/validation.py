@@ -19,9 +19,7 @@ _INDICES = (np.dtype(np.int32), np.dtype(np.int64))
 
 def checked_matrix(X: Any, threads: Threads, name: str = "X") -> Matrix:
     """Check X. CSR and CSC without repeated entries, and contiguous arrays, are used in place if they hold floats."""
-    source = X if sp.issparse(X) else as_numbers(X, name)
-    if source.ndim != 2:
-        raise ValueError(f"{name} must have two dimensions (rows, columns), but its shape is {source.shape}")
+    source = _two_dimensional(X, name)
     if not 0 < source.shape[1] <= MAX_COLUMNS:
         raise ValueError(f"{name} must have between 1 and {MAX_COLUMNS:,} columns, but its shape is {source.shape}")
     matrix = Matrix.over(_compressed(source, name) if sp.issparse(source) else _contiguous(source))
@@ -39,6 +37,29 @@ def checked_matrix(X: Any, threads: Threads, name: str = "X") -> Matrix:
         merged.sum_duplicates()
         return checked_matrix(merged, threads, name)
     return matrix
+
+
+def canonical_rows(X: Any, name: str = "X") -> Any:
+    """X as CSR with sound, sorted and unrepeated indices, copied only if need be. Its values are not checked."""
+    source = _two_dimensional(X, name)
+    if not sp.issparse(source):
+        return sp.csr_array(_contiguous(source))
+    ours = _compressed(source, name)
+    indices, length = ours.indices, ours.shape[ours.format == "csr"]
+    if indices.size and not 0 <= indices.min() <= indices.max() < length:
+        _refuse_index(Matrix.over(ours), name)
+    rows = ours.tocsr()
+    if not rows.has_canonical_format:
+        rows = rows.astype(np.float64, copy=True)
+        rows.sum_duplicates()
+    return rows
+
+
+def _two_dimensional(X: Any, name: str) -> Any:
+    source = X if sp.issparse(X) else as_numbers(X, name)
+    if source.ndim != 2:
+        raise ValueError(f"{name} must have two dimensions (rows, columns), but its shape is {source.shape}")
+    return source
 
 
 def _contiguous(array: NDArray[Any]) -> NDArray[Any]:
