@@ -74,7 +74,7 @@ class OneVsRest(ManyTargets):
     ) -> None:
         if targets(resolve_loss(loss)) is not Targets.SIGNS:
             raise ValueError(f"OneVsRest needs a loss on two classes, not the {loss_name(resolve_loss(loss))} loss")
-        self._labels = labels = np.array(y)
+        labels = np.array(y)
         if labels.ndim != 1 or not labels.size:
             raise ValueError(f"y must hold one label for each row, but its shape is {labels.shape}")
         # NumPy would turn a NaN among strings into the label "nan".
@@ -84,10 +84,12 @@ class OneVsRest(ManyTargets):
         self.classes = np.unique(labels[normalised_weights(options.get("sample_weight"), labels.size) > 0])
         if self.classes.size < 2:
             raise ValueError(f"y must hold at least two labels on rows of positive weight, but it has {self.classes}")
+        places = np.searchsorted(self.classes, labels).clip(max=self.classes.size - 1)
+        self.codes = np.where(self.classes[places] == labels, places, self.classes.size)  # past the end: no weight
         super().__init__(X, self.classes.size, loss, penalty, **options)
 
     def _target(self, k: int) -> NDArray[Any]:
-        return self._labels == self.classes[k]  # type: ignore[index]
+        return self.codes == k
 
 
 def _missing(labels: NDArray[Any]) -> NDArray[np.bool_]:
@@ -134,16 +136,20 @@ class ManyResults:
 
     def predict(self, X: Any, offset: ArrayLike | None = None) -> NDArray[Any]:
         """The label with the highest score, or for many outputs each one's prediction."""
-        scores = self.predict_scores(X, offset)
+        return self.from_scores(self.predict_scores(X, offset))
+
+    def predict_proba(self, X: Any, offset: ArrayLike | None = None) -> Floats:
+        """Each target's probability of its positive label; scaled to sum to one if they are one against the rest."""
+        return self.probabilities(self.predict_scores(X, offset))
+
+    def from_scores(self, scores: Floats) -> NDArray[Any]:
         if self.classes is not None:
             return self.classes[scores.argmax(axis=1)]
         return np.stack([result.from_scores(z) for result, z in zip(self.results, scores.T, strict=True)], axis=1)
 
-    def predict_proba(self, X: Any, offset: ArrayLike | None = None) -> Floats:
-        """Each target's probability of its positive label; scaled to sum to one if they are one against the rest."""
-        scores = self.predict_scores(X, offset)
+    def probabilities(self, scores: Floats) -> Floats:
         if self.classes is not None:  # where every probability would underflow, only their ratios matter
-            scores -= np.minimum(scores.max(axis=1, keepdims=True) + 100, 0)
+            scores = scores - np.minimum(scores.max(axis=1, keepdims=True) + 100, 0)
         chances = self.results[0].probabilities(scores.ravel())[:, 1].reshape(scores.shape)
         return chances if self.classes is None else chances / chances.sum(axis=1, keepdims=True)
 
