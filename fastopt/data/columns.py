@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastopt.data import on_disk
 from fastopt.data.matrix import Matrix
 from fastopt.data.rows import CsrRows, DenseRows, Rows, entry, read_ahead, span
 from fastopt.jit import Floats, Integers, frozen, kernel, prefetch, unsigned
@@ -61,6 +62,7 @@ class Columns:
         self._counts: Integers | None = None
         self._values: NDArray[Any]
         self._indices: NDArray[Any]
+        self._files: list[on_disk.GrowingFile] = []
         self._reserve(0)
 
     def lengths(self, columns: Integers) -> Integers:
@@ -81,39 +83,61 @@ class Columns:
         if self._matrix.by_columns:
             return self._matrix.lines, columns
         with self._lock:
-            if (new := np.unique(columns[self._slots[columns] < 0])).size:
+            new = np.unique(columns[self._slots[columns] < 0])
+            if new.size and self._matrix.is_on_disk:
+                self._spill(new)
+            elif new.size:
                 if (needed := self._pointers[-1] + self.lengths(new).sum()) > self._values.size:
                     # Starting again is cheap, and needs no moment with both the old space and the new.
                     self._reserve(8 * int(needed))
                     new = np.unique(columns)
-                self._copy(new)
+                self._copy(new, self._values[self._pointers[-1] :], self._indices[self._pointers[-1] :])
+                self._record(new)
             values = frozen(self._values)
             if not self._matrix.is_sparse:
                 return DenseRows(values, self._matrix.shape[0]), self._slots[columns]
             return CsrRows(values, frozen(self._indices), frozen(self._pointers.view(np.uint64))), self._slots[columns]
 
     def _reserve(self, n_entries: int) -> None:
-        matrix, n_entries = self._matrix, min(n_entries, self._matrix.n_entries)
         self._values = self._indices = np.empty(0)
-        self._values = np.empty(n_entries, np.float64 if matrix.affine else matrix.source.dtype)
-        self._indices = np.empty(n_entries * matrix.is_sparse, np.uint32 if matrix.shape[0] < 2**32 else np.uint64)
-        self._slots, self._pointers = np.full(matrix.shape[1], -1), np.zeros(1, np.int64)
+        self._values, self._indices = self._space(min(n_entries, self._matrix.n_entries))
+        self._slots, self._pointers = np.full(self._matrix.shape[1], -1), np.zeros(1, np.int64)
 
-    def _copy(self, new: Integers) -> None:
-        matrix, ends = self._matrix, self._pointers[-1] + np.cumsum(self.lengths(new))
+    def _space(self, n_entries: int) -> tuple[NDArray[Any], NDArray[Any]]:
+        matrix = self._matrix
+        values = np.empty(n_entries, np.float64 if matrix.affine else matrix.source.dtype)
+        return values, np.empty(n_entries * matrix.is_sparse, np.uint32 if matrix.shape[0] < 2**32 else np.uint64)
+
+    def _spill(self, new: Integers) -> None:
+        """Copy to temporary files, as many columns in each pass as there is memory for."""
+        source, lengths = self._matrix.source, self.lengths(new)
+        stored = source.data if self._matrix.is_sparse else source
+        self._files = self._files or [on_disk.GrowingFile(stored, part.dtype) for part in self._space(0)]
+        room = max(on_disk.memory_limit() // 4 // (self._values.itemsize + self._indices.itemsize), 1)
+        for group in np.split(new, np.flatnonzero(np.diff(np.cumsum(lengths) // room)) + 1):
+            self._copy(group, *(parts := self._space(self.lengths(group).sum())))
+            used = self._pointers[-1] * np.array([1, self._matrix.is_sparse])
+            self._values, self._indices = map(on_disk.GrowingFile.extended, self._files, used, parts)
+            self._record(group)
+            del parts
+
+    def _copy(self, new: Integers, values: NDArray[Any], indices: NDArray[Any]) -> None:
+        matrix, ends = self._matrix, np.cumsum(self.lengths(new))
         if self._counts is None:
-            lines = self._values[self._pointers[-1] : ends[-1]].reshape(new.size, -1)
+            lines = values[: ends[-1]].reshape(new.size, -1)
             matrix.each(lambda start, stop: _copy_dense(matrix.lines, start, stop, new, lines), self._threads)
-        else:
-            wanted = np.zeros(matrix.shape[1], bool)
-            wanted[new] = True
-            cursors = np.empty(self._counts.shape, np.int64)
-            cursors[:, new] = ends - np.cumsum(self._counts[::-1, new], axis=0, dtype=np.int64)[::-1]
+            return
+        wanted = np.zeros(matrix.shape[1], bool)
+        wanted[new] = True
+        cursors = np.empty(self._counts.shape, np.int64)
+        cursors[:, new] = ends - np.cumsum(self._counts[::-1, new], axis=0, dtype=np.int64)[::-1]
 
-            def copy(lane: int, piece: tuple[int, int]) -> None:
-                found = np.empty(new.size + 1, np.uint64)
-                _copy_sparse(matrix.lines, *piece, wanted, cursors[lane], found, self._values, self._indices)
+        def copy(lane: int, piece: tuple[int, int]) -> None:
+            found = np.empty(new.size + 1, np.uint64)
+            _copy_sparse(matrix.lines, *piece, wanted, cursors[lane], found, values, indices)
 
-            self._threads.run(copy, self._lanes)
+        self._threads.run(copy, self._lanes)
+
+    def _record(self, new: Integers) -> None:
         self._slots[new] = np.arange(new.size) + self._pointers.size - 1
-        self._pointers = np.concatenate([self._pointers, ends])
+        self._pointers = np.concatenate([self._pointers, self._pointers[-1] + np.cumsum(self.lengths(new))])

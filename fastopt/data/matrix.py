@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from fastopt.data import on_disk
 from fastopt.data.rows import (
     Affine,
     CsrRows,
@@ -71,6 +72,23 @@ class Matrix:
     @functools.cached_property
     def is_sparse(self) -> bool:
         return not isinstance(self.source, np.ndarray)
+
+    @functools.cached_property
+    def is_on_disk(self) -> bool:
+        """Whether it is mapped from a file that is too large to stay in memory."""
+        arrays = (self.source.data, self.source.indices) if self.is_sparse else (self.source,)
+        return on_disk.is_too_large(*arrays)
+
+    def grouped_for_disk(self, order: Integers, rng: np.random.Generator) -> Integers:
+        """An order of the lines that keeps to a small part of the file at a time, if the matrix is on disk."""
+        if not self.is_on_disk or self.by_columns:
+            return order
+        starts = self.source.indptr[order] if self.is_sparse else order * self.shape[1]
+        return order[on_disk.by_windows(starts, self.n_entries, self.entry_bytes, rng)]
+
+    @property
+    def entry_bytes(self) -> int:
+        return self.source.dtype.itemsize + (self.source.indices.itemsize if self.is_sparse else 0)
 
     @property
     def is_ordered(self) -> bool:
