@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import threading
 from collections.abc import Sequence
 from typing import Any, overload
 
@@ -10,6 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
+from fastopt.backends.cpu import CpuBackend
 from fastopt.certificate import Certificate, Iterate
 from fastopt.checks import MAX_MAGNITUDE, check_type, checked_count, checked_number, per_item, require
 from fastopt.driver import Driver, warn_of
@@ -102,6 +104,54 @@ def _foreseen(
     return ahead if np.array_equal(feasible(problem.regulariser, ahead.x[:-1]), ahead.x[:-1]) else None
 
 
+class Walk:
+    """Solves at falling strengths, each starting from those before."""
+
+    def __init__(
+        self, solver: str | Solver, options: Options, start: Iterate | None = None,
+        cancelled: threading.Event | None = None,
+    ) -> None:  # fmt: skip
+        self._solver, self._options, self._start, self._cancelled = solver, options, start, cancelled
+        self._trail: list[tuple[float, Certificate]] = []
+        self._n_points = 0
+
+    def to(self, strength: float, problem: Problem, backend: CpuBackend) -> tuple[Result, str | None]:
+        """The result, and why it stopped short if it did."""
+        driver, start = Driver(at_strength(problem, strength), backend, self._options, self._cancelled), self._start
+        self._n_points += 1
+        if start and self._n_points % _FRESH_EVERY == 0:
+            start, self._trail = Iterate(start.x, dual=start.dual), []
+        elif len(self._trail) == 2:
+            start = _foreseen(driver.problem, strength, *self._trail[0], *self._trail[1]) or start
+        result = driver.solve(self._solver, start)
+        self._start, self._trail = driver.latest.at, [*self._trail[-1:], (strength, driver.latest)]
+        return result, driver.complaint
+
+    def forget_rows(self) -> None:
+        """Keep only the coefficients, so that many walks take no memory of order rows."""
+        self._start, self._trail = Iterate(self._start.x) if self._start else None, []
+
+
+def check_has_strength(problem: Problem) -> None:
+    if problem.penalty is None or not (problem.penalty.l1 or problem.penalty.l2):
+        raise ValueError(f"a path needs a penalty with a strength, such as L1(1), but it is {problem.penalty!r}")
+
+
+def falling_shares(problem: Problem, n_points: int, min_ratio: float | None, usual_for_l1: float) -> Floats:
+    """A geometric grid of shares of the largest strength."""
+    if min_ratio is None:
+        min_ratio = usual_for_l1 ** (1 if problem.penalty and problem.penalty.l1 else 2)
+    min_ratio = checked_number(min_ratio, "min_ratio", 0, 1, strict=True)
+    return np.geomspace(1, min_ratio, checked_count(n_points, "n_points", 1, MAX_POINTS))
+
+
+def checked_strengths(strengths: ArrayLike) -> Floats:
+    grid = np.atleast_1d(per_item(strengths, "strengths", item="point"))
+    checked_count(grid.size, "the number of strengths", 1, MAX_POINTS)
+    require((grid >= 0) & (grid <= MAX_MAGNITUDE), grid, "strengths", "must be finite and not negative")
+    return grid
+
+
 def path(
     problem: Problem,
     solver: str | Solver = "auto",
@@ -127,38 +177,26 @@ def path(
         options: Those of `solve`, but for `warm_start`. Each holds for one point at a time.
     """
     check_type(problem, "problem", Problem)
-    if problem.penalty is None or not (problem.penalty.l1 or problem.penalty.l2):
-        raise ValueError(f"a path needs a penalty with a strength, such as L1(1), but it is {problem.penalty!r}")
+    check_has_strength(problem)
     settings, solver = Options.of(options, "path"), resolve_solver(solver, problem)
     backend, each = problem.backend(Threads.of(settings.n_threads)), dataclasses.replace(settings, progress=False)
     start: Iterate | None = None
     if strengths is None:
-        if min_ratio is None:
-            min_ratio = (1e-2 if problem.n_features > problem.n_rows else 1e-3) ** (1 if problem.penalty.l1 else 2)
-        min_ratio = checked_number(min_ratio, "min_ratio", 0, 1, strict=True)
-        shares = np.geomspace(1, min_ratio, checked_count(n_points, "n_points", 1, MAX_POINTS))
+        shares = falling_shares(problem, n_points, min_ratio, 1e-2 if problem.n_features > problem.n_rows else 1e-3)
         top, start = largest_strength(problem, backend, each)
         grid = top * shares
     else:
-        grid = np.atleast_1d(per_item(strengths, "strengths", item="point"))
-        checked_count(grid.size, "the number of strengths", 1, MAX_POINTS)
-        require((grid >= 0) & (grid <= MAX_MAGNITUDE), grid, "strengths", "must be finite and not negative")
+        grid = checked_strengths(strengths)
 
     points: dict[int, tuple[Any, ...]] = {}
-    trail: list[tuple[float, Certificate]] = []
+    walk = Walk(solver, each, start)
     with contextlib.closing(Progress(settings.progress)) as bar:
         for k in np.argsort(-grid, kind="stable"):
-            driver = Driver(at_strength(problem, grid[k]), backend, each)
-            if start and len(points) % _FRESH_EVERY == _FRESH_EVERY - 1:
-                start, trail = Iterate(start.x, dual=start.dual), []
-            elif len(trail) == 2:
-                start = _foreseen(driver.problem, grid[k], *trail[0], *trail[1]) or start
-            result, start = driver.solve(solver, start), driver.latest.at
-            trail = [*trail[-1:], (grid[k], driver.latest)]
+            result, complaint = walk.to(grid[k], problem, backend)
             coef = result.coef.ravel()
             support = np.flatnonzero(coef != 0)
             bare = dataclasses.replace(result, coef=np.empty(0), dual=None)
-            points[k] = coef[support], support, bare, driver.complaint
+            points[k] = coef[support], support, bare, complaint
             bar.show("path", len(points) / grid.size, f"strength {grid[k]:.3g}, {support.size:,} nonzeros")
     values, supports, results, complaints = zip(*(points[k] for k in range(grid.size)), strict=True)
     warn_of(complaints, "points")
