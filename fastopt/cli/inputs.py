@@ -1,0 +1,127 @@
+"""The data that a command is given: LIBSVM text, a mapped file, or a SciPy matrix with a file of labels."""
+
+import argparse
+import os
+import sys
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from fastopt.checks import MAX_MAGNITUDE
+from fastopt.data.validation import canonical_rows
+from fastopt.files.dataset import Dataset
+from fastopt.files.mapped import MAGIC, read_mapped
+from fastopt.files.reader import Reader
+
+_MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null"}
+
+
+def add_data_options(parser: Any, whole: bool = True) -> None:
+    parser.add_argument(
+        "data", metavar="DATA",
+        help="LIBSVM text (which may be .gz, .bz2 or .xz, or - for standard input), a SciPy .npz matrix, "
+        "or a file from `fastopt convert`",
+    )  # fmt: skip
+    group = parser.add_argument_group("data")
+    group.add_argument("--labels", metavar="FILE", help="the labels of a .npz matrix: one a line, or a .npy file")
+    default = "1, unless the file has an index 0" if whole else "the model's"
+    group.add_argument("--index-base", type=int, choices=(0, 1), help=f"the first column's index (default: {default})")
+    if whole:
+        group.add_argument("--columns", type=int, metavar="N", help="how many (default: up to the greatest index)")
+        group.add_argument("--float32", action="store_true", default=None, help="hold the values in half the space")
+        group.add_argument("--threads", type=int, metavar="N", help="default: one for each core")
+
+
+def kind_of(arguments: argparse.Namespace) -> str:
+    """Which of "npz", "mapped" and "text" the data is."""
+    path, kind = arguments.data, "text"
+    if path.lower().endswith(".npz"):
+        kind = "npz"
+    elif path != "-" and os.path.isfile(path):
+        with open(path, "rb") as file:
+            kind = "mapped" if file.read(len(MAGIC)) == MAGIC else "text"
+    if arguments.labels and kind != "npz":
+        raise ValueError(f"--labels goes with a .npz matrix, but {path} has its own")
+    for name in "index_base", "columns", "float32":
+        if kind != "text" and getattr(arguments, name, None) is not None:
+            raise ValueError(f"--{name.replace('_', '-')} is for LIBSVM text, which {path} is not")
+    return kind
+
+
+def reader_of(arguments: argparse.Namespace, like: Any = None) -> Reader:
+    given = vars(arguments)
+    return Reader(
+        sys.stdin.buffer if arguments.data == "-" else arguments.data, like, arguments.index_base, given.get("columns"),
+        np.float32 if given.get("float32") else np.float64, given.get("threads"), arguments.progress, MAX_MAGNITUDE,
+    )  # fmt: skip
+
+
+def load(arguments: argparse.Namespace, needs_labels: bool = True) -> Dataset:
+    """All the data, as CSR with sound indices. Without labels, y is empty."""
+    path, kind = arguments.data, kind_of(arguments)
+    if kind == "npz" and needs_labels and not arguments.labels:
+        raise ValueError(f"{path} holds only a matrix; name its labels with --labels")
+    if kind == "npz":
+        X = _read_npz(path)
+        data = Dataset.of(X, read_column(arguments.labels, X.shape[0]) if arguments.labels else np.empty(0), None)
+    else:
+        data = read_mapped(path) if kind == "mapped" else reader_of(arguments).whole()
+    if not data.X.shape[0]:
+        raise ValueError(f"{path} has no rows")
+    return data
+
+
+def _read_npz(path: str) -> Any:
+    with open(path, "rb") as file:
+        try:
+            return canonical_rows(sp.load_npz(file))
+        except (ValueError, TypeError, LookupError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as fault:
+            cause = fault if zipfile.is_zipfile(file) else "it is not a whole ZIP archive"
+            raise ValueError(f"{path} is not a sound matrix from scipy.sparse.save_npz: {cause}") from None
+
+
+def read_column(path: str, n_rows: int) -> NDArray[Any]:
+    """One value for each row: numbers if they all are, and otherwise words."""
+    if path.lower().endswith(".npy"):
+        try:
+            column = np.load(path, allow_pickle=False)
+        except (ValueError, EOFError):
+            raise ValueError(f"{path} is not a whole .npy array of numbers or strings") from None
+        column = column[:, 0] if column.shape[1:] == (1,) else column
+        missing = column != column
+    else:
+        try:
+            words = [line.strip() for line in Path(path).read_text("utf-8-sig").rstrip().split("\n")]
+        except UnicodeError as fault:
+            raise ValueError(f"{path} is not UTF-8 text ({fault})") from None
+        missing = np.array([word.lower() in _MISSING for word in words])
+        column = np.array(words, object)
+        for kind in np.int64, np.float64:
+            try:
+                column = column.astype(kind)
+                break
+            except (ValueError, OverflowError):
+                continue
+    if column.shape != (n_rows,):
+        hint = "; is its first line a heading?" * (column.shape == (n_rows + 1,))
+        count = f"{column.size:,}" if column.ndim == 1 else f"the shape {column.shape}"
+        raise ValueError(f"{path} must have one value for each of the {n_rows:,} rows, but it has {count}{hint}")
+    if missing.any():
+        raise ValueError(f"{path}, line {missing.argmax() + 1}: the value is missing")
+    return column
+
+
+def as_numeric(column: NDArray[Any], path: str) -> NDArray[Any]:
+    if column.dtype.kind in "biuf":
+        return column
+    for line, word in enumerate(column.tolist(), 1):
+        try:
+            float(word)
+        except (ValueError, TypeError):
+            raise ValueError(f"{path}, line {line}: {word!r:.60} is not a number") from None
+    return column.astype(np.float64)

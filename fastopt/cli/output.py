@@ -1,0 +1,63 @@
+"""What the commands print, and how they end."""
+
+import argparse
+import errno
+import json
+import os
+import re
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from fastopt.files.atomic import check_apart
+from fastopt.files.json_text import to_json
+
+FAILED, MISUSED, NOT_CONVERGED, INTERRUPTED = 1, 2, 3, 130
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+
+
+def add_command(commands: Any, name: str, summary: str, example: str, run: Callable[[Any], int]) -> Any:
+    parser = commands.add_parser(name, help=summary, description=summary, epilog=f"example: fastopt {name} {example}")
+    parser.add_argument("--json", action="store_true", help="print one JSON object instead of text")
+    parser.add_argument(
+        "-q", "--quiet", dest="progress", action="store_const", const=False, help="show no progress bar on a terminal"
+    )
+    parser.set_defaults(run=run)
+    return parser
+
+
+def say(message: str) -> None:
+    """One line on standard error."""
+    print("fastopt:", _CONTROL.sub(lambda found: ascii(found[0])[1:-1], message), file=sys.stderr)
+
+
+def report(arguments: argparse.Namespace, facts: dict[str, Any], lines: dict[str, str], file: Any = None) -> None:
+    """The facts as JSON, or else the lines that put them in words."""
+    width = max(10, *map(len, lines))
+    text = to_json(facts) if arguments.json else "\n".join(f"{name:<{width}} {line}" for name, line in lines.items())
+    print(text, file=file)
+
+
+def label_text(label: Any) -> str:
+    """A whole number has no point, and text that would break a line or a column is quoted."""
+    text = repr(float(label)).removesuffix(".0") if isinstance(label, float) else str(label)
+    return json.dumps(text) if _CONTROL.search(text) else text
+
+
+def size_of(X: Any) -> tuple[dict[str, int], str]:
+    size = {"rows": X.shape[0], "columns": X.shape[1], "entries": X.nnz}
+    return size, ", ".join(f"{count:,} {name}" for name, count in size.items())
+
+
+def check_output(path: str | None, *inputs: Any) -> None:
+    """Find out before the work, and not after it, that its result could not be kept."""
+    if path is None:
+        return
+    check_apart(path, *(sys.stdin if source == "-" else source for source in inputs))
+    if not os.path.exists(path) or os.path.isfile(path):
+        folder = os.path.dirname(os.path.realpath(path))
+        code = errno.ENOENT if not os.path.isdir(folder) else 0 if os.access(folder, os.W_OK) else errno.EACCES
+    else:
+        code = errno.EISDIR * os.path.isdir(path)
+    if code or not path:
+        raise OSError(code or errno.ENOENT, os.strerror(code or errno.ENOENT), path)
