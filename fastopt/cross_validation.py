@@ -36,7 +36,7 @@ Fit = Result | ManyResults
 Metric = Callable[[Any, Integers], float]
 Split = tuple[NDArray[np.bool_], NDArray[np.bool_]]  # the rows to train on, and those held out
 
-MAX_FOLDS = 10_000
+MAX_FOLDS = 1000
 # A default grid ends once so many strengths in a row have improved on nothing.
 _PATIENCE = 4
 # With more walks than this, each keeps only its coefficients between strengths.

@@ -31,43 +31,43 @@ _DAMAGE = zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError, Looku
 class Model:
     """A fit, with what it takes to read new data as the training data was read."""
 
-    fit: Result | ManyResults
+    result: Result | ManyResults
     n_features: int
     index_base: int | None = None
     notes: dict[str, Any] = dataclasses.field(default_factory=dict)
-    columns: Integers | None = None  # those that the fit has coefficients for, if not all
+    columns: Integers | None = None  # those that the result has coefficients for, if not all
 
     def __repr__(self) -> str:
-        return f"<Model: {loss_name(self.results[0].loss)} loss, {self.n_features:,} columns, {self.fit!r}>"
+        return f"<Model: {loss_name(self.results[0].loss)} loss, {self.n_features:,} columns, {self.result!r}>"
 
     @property
     def results(self) -> tuple[Result, ...]:
-        return self.fit.results if isinstance(self.fit, ManyResults) else (self.fit,)
+        return self.result.results if isinstance(self.result, ManyResults) else (self.result,)
 
     @property
     def coef(self) -> Floats:
         if self.columns is None:
-            return self.fit.coef
-        coef = np.zeros((self.n_features, *self.fit.coef.shape[1:]))
-        coef[self.columns] = self.fit.coef
+            return self.result.coef
+        coef = np.zeros((self.n_features, *self.result.coef.shape[1:]))
+        coef[self.columns] = self.result.coef
         return coef
 
     @property
     def intercept(self) -> Any:
-        return self.fit.intercept
+        return self.result.intercept
 
     @property
     def classes(self) -> NDArray[Any] | None:
-        return self.fit.classes
+        return self.result.classes
 
     def predict_scores(self, X: Any, offset: ArrayLike | None = None) -> Floats:
-        return self.fit.predict_scores(self.fitted_columns(X), offset)
+        return self.result.predict_scores(self.fitted_columns(X), offset)
 
     def predict(self, X: Any, offset: ArrayLike | None = None) -> NDArray[Any]:
-        return self.fit.predict(self.fitted_columns(X), offset)
+        return self.result.predict(self.fitted_columns(X), offset)
 
     def predict_proba(self, X: Any, offset: ArrayLike | None = None) -> Floats:
-        return self.fit.predict_proba(self.fitted_columns(X), offset)
+        return self.result.predict_proba(self.fitted_columns(X), offset)
 
     def fitted_columns(self, X: Any) -> Any:
         if self.columns is None:
@@ -110,12 +110,12 @@ def save_model(
         "loss": {"name": loss_name(loss), "parameters": loss._asdict()},
         "n_features": model.n_features,
         "index_base": model.index_base if index_base is None else checked_count(index_base, "index_base", 0, 1),
-        "many": isinstance(model.fit, ManyResults),
+        "many": isinstance(model.result, ManyResults),
         "classes": _encoded(labels),
         "fits": [_summary(result) for result in model.results],
         "notes": model.notes | (notes or {}),
     }
-    arrays = {"coef": model.fit.coef, "intercept": np.asarray(model.intercept, np.float64), "columns": model.columns}
+    arrays = {"coef": model.result.coef, "intercept": np.asarray(model.intercept, np.float64), "columns": model.columns}
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(HEADER), to_json(header, indent=1))
         for name, array in arrays.items():

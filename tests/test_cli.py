@@ -57,7 +57,7 @@ def run(capsys):
 )
 def test_fit_solves_the_problem_that_it_is_told_to(run, options, changes):
     facts, _ = run(f"fit train.svm -o model --json {options}")
-    CASE.but(**changes).check_solved(fit := fo.load_model("model").fit)
+    CASE.but(**changes).check_solved(fit := fo.load_model("model").result)
     assert (facts["objective"], facts["gap"], facts["converged"], facts["rows"]) == (fit.objective, fit.gap, True, 120)
 
 
@@ -65,7 +65,7 @@ def test_balanced_class_weights_allow_for_sample_weights(run):
     np.savetxt("weights.txt", weights := np.where(POSITIVE, 5, 1) * (np.arange(120) % 3))
     run("fit train.svm -o model --weights weights.txt --class-weights balanced")
     masses = np.where(POSITIVE, weights[POSITIVE].sum(), weights[~POSITIVE].sum())
-    CASE.but(weights=weights / masses, l2=1 / weights.sum()).check_solved(fo.load_model("model").fit)
+    CASE.but(weights=weights / masses, l2=1 / weights.sum()).check_solved(fo.load_model("model").result)
 
 
 def test_predictions_and_metrics(run):
@@ -113,6 +113,12 @@ def test_a_matrix_with_words_for_labels(run, loss):
     ]
 
 
+def test_labels_that_are_codes_keep_their_zeros(run):
+    Path("labels.txt").write_text("\n".join(np.where(POSITIVE, "007", "7")))
+    run("fit X.npz --labels labels.txt -o model")
+    assert set(run("predict model X.npz -o -")[0].split()) == {"007", "7"}
+
+
 def test_a_test_file_is_read_with_the_models_base_and_width(run, monkeypatch):
     fo.write_libsvm("train.svm", CASE.X, CASE.y, index_base=0)
     Path("test.svm").write_text("1 1:2 3:1\n1 2:1 999:5\n")
@@ -124,7 +130,7 @@ def test_a_test_file_is_read_with_the_models_base_and_width(run, monkeypatch):
         facts, err = run(f"predict model {data} --give scores --json")
         assert facts["predictions"] == pytest.approx([2 * w[1] + w[3] + b, w[2] + b])
         assert (facts["dropped_entries"], "beyond the model's" in err) == (1, True)
-    fo.save_model("model", model.fit)
+    fo.save_model("model", model.result)
     assert "from 0 or from 1" in run("predict model test.svm", 1)[1]
 
 
@@ -167,7 +173,7 @@ def test_compare_writes_a_table_json_and_a_plot(run):
 
 def test_stopping_short_has_its_own_exit_code(run):
     facts, err = run("fit train.svm -o model --solver saga --max-epochs 1 --json", 3)
-    assert (facts["status"], fo.load_model("model").fit.converged) == ("max_epochs", False)
+    assert (facts["status"], fo.load_model("model").result.converged) == ("max_epochs", False)
     assert (err.count("\n"), err.startswith("fastopt: warning: saga stopped")) == (1, True)
 
 

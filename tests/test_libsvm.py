@@ -16,6 +16,7 @@ import scipy.sparse as sp
 
 import fastopt as fo
 from fastopt.files import text as text_module
+from fastopt.files import writer
 
 CLEAN = b"1 1:0.5 3:-2\n-1 2:1000\n1\n"
 CLEAN_X, CLEAN_Y = [[0.5, 0, -2], [0, 1000, 0], [0, 0, 0]], [1, -1, 1]
@@ -85,7 +86,8 @@ def test_numbers_are_written_as_repr_writes_them():
 
 @pytest.mark.parametrize("name", ["a.svm", "a.gz", "a.bz2", "a.XZ"])
 @pytest.mark.parametrize("base", [0, 1])
-def test_write_then_read_is_the_identity(tmp_path, name, base):
+def test_write_then_read_is_the_identity(tmp_path, monkeypatch, name, base):
+    monkeypatch.setattr(writer, "_BLOCK_NUMBERS", 500)
     X, y = random_data(base)
     fo.write_libsvm(tmp_path / name, X, y, index_base=base)
     data = fo.read_libsvm(tmp_path / name)
@@ -100,6 +102,11 @@ def test_write_then_read_is_the_identity(tmp_path, name, base):
 @pytest.mark.parametrize("dense", [[[0, 2, 0], [0, 3, 0]], [[0]], [[0, 0]], [[0, 0], [1, 0]]])
 def test_empty_end_columns_survive_the_trip(base, dense):
     np.testing.assert_array_equal(read(written(dense, np.ones(len(dense)), index_base=base)).X.toarray(), dense)
+
+
+def test_no_rows_survive_the_trip(tmp_path):
+    fo.write_libsvm(tmp_path / "empty.xz", np.empty((0, 3)), [])
+    assert fo.read_libsvm(tmp_path / "empty.xz", n_features=3).X.shape == (0, 3)
 
 
 def test_the_writer_takes_any_storage_and_changes_none():

@@ -29,7 +29,7 @@ def test_models_of_version_1_still_open():
     """These files must never be written again. Their coefficients are small whole numbers."""
     X = np.array([[1.0, 0, 2, 0], [0, -1, 0, 5]])
     binary = fo.load_model(FIXTURES / "version-1-binary.fo")
-    assert (binary.n_features, binary.index_base, binary.notes, binary.fit.status) == (4, 0, {"run": 7}, "gap")
+    assert (binary.n_features, binary.index_base, binary.notes, binary.result.status) == (4, 0, {"run": 7}, "gap")
     assert binary.predict(X).tolist() == ["späm", "ham"]
     np.testing.assert_allclose(binary.predict_proba(X)[:, 1], expit([5.5, -1.5]))
 
@@ -38,7 +38,7 @@ def test_models_of_version_1_still_open():
     assert (many.predict(X).tolist(), many.coef.shape, many.index_base) == ([7, 30], (4, 3), 1)
 
     quantile = fo.load_model(FIXTURES / "version-1-quantile.fo")
-    assert (quantile.fit.loss, quantile.fit.gap, quantile.index_base) == (fo.Quantile(0.9), np.inf, None)
+    assert (quantile.result.loss, quantile.result.gap, quantile.index_base) == (fo.Quantile(0.9), np.inf, None)
     assert quantile.predict(X).tolist() == [5.5, -1.5]
 
     multinomial = fo.load_model(FIXTURES / "version-1-multinomial.fo")
@@ -61,8 +61,8 @@ def test_a_loaded_model_predicts_the_same_bits_and_saves_the_same_bytes(tmp_path
     model = fo.load_model(tmp_path / "first")
     for name in ("predict", "predict_scores", "predict_proba"):
         np.testing.assert_array_equal(getattr(model, name)(CASE.X), getattr(fit, name)(CASE.X), strict=True)
-    np.testing.assert_array_equal([model.fit.objective, model.fit.gap], [fit.objective, fit.gap])
-    assert (model.index_base, model.notes, model.fit.converged) == (0, {"rows": 120}, True)
+    np.testing.assert_array_equal([model.result.objective, model.result.gap], [fit.objective, fit.gap])
+    assert (model.index_base, model.notes, model.result.converged) == (0, {"rows": 120}, True)
     fo.save_model(tmp_path / "second", model)
     assert (tmp_path / "first").read_bytes() == (tmp_path / "second").read_bytes()
 

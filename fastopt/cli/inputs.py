@@ -97,11 +97,13 @@ def read_column(path: str, n_rows: int) -> NDArray[Any]:
     else:
         try:
             words = [line.strip() for line in Path(path).read_text("utf-8-sig").rstrip().split("\n")]
+            words = words if any(words) else []
         except UnicodeError as fault:
             raise ValueError(f"{path} is not UTF-8 text ({fault})") from None
         missing = np.array([word.lower() in _MISSING for word in words])
         column = np.array(words, object)
-        for kind in np.int64, np.float64:
+        is_code = any(len(word) > 1 and word[0] == "0" and word.isdigit() for word in set(words))  # such as 007
+        for kind in () if is_code else (np.int64, np.float64):
             try:
                 column = column.astype(kind)
                 break
@@ -114,6 +116,14 @@ def read_column(path: str, n_rows: int) -> NDArray[Any]:
     if missing.any():
         raise ValueError(f"{path}, line {missing.argmax() + 1}: the value is missing")
     return column
+
+
+def distinct(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """The different labels in order, and each row's place among them. Hashing words is far quicker than sorting."""
+    if labels.dtype != object:
+        return np.unique(labels, return_inverse=True)
+    places = {label: k for k, label in enumerate(sorted(set(labels)))}
+    return np.array(list(places), object), np.fromiter(map(places.__getitem__, labels), np.intp, labels.size)
 
 
 def as_numeric(column: NDArray[Any], path: str) -> NDArray[Any]:

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from fastopt.cli.inputs import distinct
 from fastopt.elementary import TINY
 from fastopt.jit import Floats
 from fastopt.losses.protocol import has_probabilities
@@ -20,17 +21,17 @@ def classification_metrics(model: Model, scores: Floats, y: NDArray[Any]) -> dic
     """A label that the model does not know counts as a mistake. If it knows none, there are no metrics."""
     assert model.classes is not None
     places: dict[Any, int] = {label: k for k, label in enumerate(model.classes.tolist())}
-    labels, rows_label = np.unique(y, return_inverse=True)
+    labels, rows_label = distinct(y)
     truth = np.array([places.get(label, places.get(str(label), -1)) for label in labels.tolist()])[rows_label]
     if (truth < 0).all():
         return {}
-    right = (truth >= 0) & (model.fit.from_scores(scores) == model.classes[truth])
+    right = (truth >= 0) & (model.result.from_scores(scores) == model.classes[truth])
     recalls = np.bincount(rows_label, right) / np.bincount(rows_label)
     metrics = {"accuracy": right.mean(), "balanced_accuracy": recalls.mean()}
     if (truth < 0).any():
         return metrics | {"unknown_labels": int(np.count_nonzero(truth < 0))}
     if has_probabilities(model.results[0].loss):
-        chances = model.fit.probabilities(scores)[np.arange(y.size), truth]
+        chances = model.result.probabilities(scores)[np.arange(y.size), truth]
         metrics["log_loss"] = -np.log(np.maximum(chances, TINY)).mean()
     if len(places) == labels.size == 2:
         metrics["auc"] = _area_under_curve(scores if scores.ndim == 1 else scores[:, 1] - scores[:, 0], truth == 1)

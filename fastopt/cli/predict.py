@@ -38,6 +38,7 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    arguments.output = None if arguments.output == "-" else arguments.output
     check_output(arguments.output, arguments.model, arguments.data, arguments.labels)
     if arguments.output and arguments.give == "metrics":
         raise ValueError("--give metrics has no predictions to write to --output")
@@ -104,7 +105,7 @@ def _renumbered_scores(model: Model, data: Dataset, shift: int) -> Iterator[tupl
 def _predictions(model: Model, scores: Floats, give: str) -> NDArray[Any]:
     if give == "scores":
         return scores
-    return model.fit.from_scores(scores) if give == "labels" else model.fit.probabilities(scores)
+    return model.result.from_scores(scores) if give == "labels" else model.result.probabilities(scores)
 
 
 def _text(model: Model, scores: Floats, give: str) -> Iterator[Any]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastopt.checks import MAX_MAGNITUDE, checked_number, checked_vector, normalised_weights
-from fastopt.cli.inputs import as_numeric, read_column
+from fastopt.cli.inputs import as_numeric, distinct, read_column
 from fastopt.cli.output import label_text
 from fastopt.data.validation import canonical_rows
 from fastopt.files.dataset import Dataset, only_columns
@@ -143,7 +143,7 @@ def _penalty(arguments: argparse.Namespace, strength: float) -> Penalty | None:
 
 def _coded(y: NDArray[Any], weights: Floats, wanted: str | None, loss: Loss) -> tuple[NDArray[Any], Integers, Floats]:
     """The labels that have any weight, each row's place among them, and each row's weight times its class's."""
-    labels, codes = np.unique(y, return_inverse=True)
+    labels, codes = distinct(y)
     is_fractional = labels.dtype.kind == "f" and (labels != np.round(labels)).any()
     if labels.size > 2 and (is_fractional or labels.size > max(y.size / 2, 20)):
         raise ValueError(

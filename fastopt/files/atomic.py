@@ -30,7 +30,8 @@ def check_apart(output: FilePath, *inputs: Any) -> None:
 def replacing(path: FilePath) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` once the block has ended well and its bytes are on the disk."""
     given = checked_path(path)
-    if given.exists() and not given.is_file():  # a pipe or a device must not be replaced
+    # A pipe or a device must not be replaced, nor a file that the shell has open for this process.
+    if (given.exists() and not given.is_file()) or str(given).startswith(("/dev/std", "/dev/fd/")):
         with given.open("wb") as file:
             yield file
         return

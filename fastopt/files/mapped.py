@@ -15,7 +15,7 @@ from fastopt.data.validation import canonical_rows
 from fastopt.files.atomic import FilePath, check_apart, checked_path, replacing
 from fastopt.files.dataset import Dataset, checked_labels, csr_over, index_type
 from fastopt.files.parser import MAX_INDEX
-from fastopt.files.reader import Reader
+from fastopt.files.reader import Chunks, Reader
 from fastopt.files.text import Source
 
 MAGIC = b"fastopt csr\n"
@@ -52,6 +52,9 @@ def write_mapped(path: FilePath, chunks: Iterable[tuple[Any, Any]], *, index_bas
 
     The values are kept as float32 if the first chunk's are. `index_base` is that of the LIBSVM text they came from.
     """
+    if isinstance(chunks, Chunks):
+        check_apart(path, chunks.reader.source)
+        index_base = chunks.index_base if index_base is None else index_base
     base = None if index_base is None else checked_count(index_base, "index_base", 0, 1)
     width, dtype = 0, np.dtype(np.float64)
 

@@ -40,9 +40,9 @@ def name_of(source: Any) -> str:
     return os.fspath(name) if name and isinstance(name, str | os.PathLike) else "the file"
 
 
-def through_compression(file: IO[bytes], path: Any, mode: str) -> contextlib.AbstractContextManager[IO[bytes]]:
-    library = COMPRESSIONS.get(Path(path).suffix.lower())
-    return library.open(file, mode) if library else contextlib.nullcontext(file)
+def compression_of(source: Any) -> Any:
+    """The library that the end of a path names, if any."""
+    return COMPRESSIONS.get(Path(source).suffix.lower()) if is_path(source) else None
 
 
 def in_order(tasks: Iterable[Callable[[], Output]], n_threads: int) -> Generator[Output, None, None]:
@@ -67,8 +67,9 @@ def blocks_of(source: Any, limits: Limits, n_threads: int, progress: bool | None
     with contextlib.ExitStack() as stack:
         stream, size, n_lines, n_rows = source, 0, 0, 0
         if is_path(source):
-            file = stack.enter_context(open(source, "rb"))
-            stream = stack.enter_context(through_compression(file, source, "rb"))
+            stream = file = stack.enter_context(open(source, "rb"))
+            if library := compression_of(source):
+                stream = stack.enter_context(library.open(file))
             size = os.path.getsize(source) if file.seekable() else 0
         bar = stack.enter_context(contextlib.closing(Progress(progress)))
         tasks = _parses(stream, limits, lambda: file.tell() / size if size else 0.0)

@@ -15,7 +15,7 @@ from fastopt.files.atomic import replacing
 from fastopt.files.dataset import checked_labels
 from fastopt.files.decimals import LONGEST, Text, write_byte, write_integer, write_number
 from fastopt.files.parser import MAX_INDEX
-from fastopt.files.text import Source, in_order, is_path, through_compression
+from fastopt.files.text import Source, compression_of, in_order, is_path
 from fastopt.jit import Floats, Integers, frozen, kernel
 from fastopt.threads import Threads
 
@@ -60,14 +60,14 @@ def write_libsvm(target: Source, X: Any, y: ArrayLike, *, index_base: int = 1) -
         y: A number for each row.
         index_base: The index of the first column: 1, as LIBSVM and LIBLINEAR require, or 0.
     """
-    by_name, base = is_path(target), checked_count(index_base, "index_base", 0, 1)
+    library, base = compression_of(target), checked_count(index_base, "index_base", 0, 1)
     rows = canonical_rows(X)
     labels = checked_labels(y, rows)
     checked_count(rows.shape[1], "the number of columns", 0, MAX_INDEX + 1 - base)
     # A stored zero in an empty end column lets a reader find the same base and width.
     ends = {0: rows.indices.min(initial=1)} if base == 0 else {}
     ends[rows.shape[1] - 1] = rows.indices.max(initial=-1)
-    marks = [column for column, nearest in ends.items() if column != nearest and rows.shape[1]]
+    marks = [column for column, nearest in ends.items() if column != nearest and all(rows.shape)]
 
     def text_of(first: int, last: int) -> Any:
         entries = slice(rows.indptr[first], rows.indptr[last])
@@ -78,14 +78,14 @@ def write_libsvm(target: Source, X: Any, y: ArrayLike, *, index_base: int = 1) -
             indices, values = np.insert(indices, place, column), np.insert(values, place, 0)
             pointers[1:] += 1
         text = np.empty((last - first + values.size) * (LONGEST + len(f" {MAX_INDEX}:")), np.uint8)
-        return text[: _format(frozen(labels[first:last]), pointers, indices + base, frozen(values), text)].data
+        text = text[: _format(frozen(labels[first:last]), pointers, indices + base, frozen(values), text)]
+        return library.compress(text.data) if library else text.data  # archives can be joined end to end
 
     numbers_before = rows.indptr + np.arange(labels.size + 1)
-    cuts = np.searchsorted(numbers_before, np.arange(0, numbers_before[-1], _BLOCK_NUMBERS))
-    tasks = (partial(text_of, *piece) for piece in itertools.pairwise(sorted({*cuts.tolist(), labels.size})))
-    with contextlib.ExitStack() as stack:
-        file: Any = target
-        if by_name:
-            file = stack.enter_context(through_compression(stack.enter_context(replacing(file)), target, "wb"))
+    cuts = np.searchsorted(numbers_before, np.arange(_BLOCK_NUMBERS, numbers_before[-1], _BLOCK_NUMBERS))
+    tasks = (partial(text_of, *piece) for piece in itertools.pairwise([0, *sorted({*cuts.tolist(), labels.size})]))
+    destination: Any = target
+    file: Any
+    with replacing(destination) if is_path(target) else contextlib.nullcontext(destination) as file:
         for text in in_order(tasks, Threads.of(None).limit):
             file.write(str(text, "ascii") if isinstance(file, io.TextIOBase) else text)
