@@ -20,7 +20,8 @@ from fastopt.files.json_text import to_json
 from fastopt.jit import Floats, Integers
 from fastopt.losses import LOSSES, loss_name
 from fastopt.many import ManyResults
-from fastopt.result import History, Result, Status
+from fastopt.result import History, Result
+from fastopt.status import Status
 
 HEADER = "fastopt-model.json"
 VERSION = 1
@@ -99,7 +100,7 @@ def save_model(
     if not isinstance(model, Model):
         model = Model(model, len(model.coef))
     if type(loss := model.results[0].loss) not in LOSSES.values():
-        raise TypeError(f"only a linear model with one of fastopt's losses can be saved, but the loss is {loss!r}")
+        raise TypeError("only a linear model with one of fastopt's losses can be saved; for a function, keep result.x")
     labels = model.classes if classes is None else np.asarray(classes)
     if labels is not None and (model.classes is None or labels.shape != model.classes.shape):
         count = 0 if model.classes is None else model.classes.size

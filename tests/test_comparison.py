@@ -85,6 +85,12 @@ def test_labels_stay_text_in_the_plot_and_the_notebook():
     assert "&lt;b&gt;&amp;" in race._repr_html_()
 
 
+def test_a_users_function_can_be_raced():
+    bowl = fo.Objective(lambda x: 1 + np.sum((x - 2) ** 2), lambda x: 2 * (x - 2), np.zeros((2, 3)))
+    race = fo.compare(bowl, {"gd": "gd", "guess": lambda _: np.full((2, 3), 2.01)}, seeds=1)
+    assert (race.optimum, [entry.n_reached for entry in race.table]) == (pytest.approx(1), [1, 1, 1, 1, 0, 0])
+
+
 def test_an_exact_fit_and_a_solver_that_diverges():
     problem = fo.Problem(CASE.X, CASE.dense.sum(axis=1))
     race = fo.compare(problem, {"newton": "newton", "nan": lambda _: np.full(problem.n_features, np.nan)}, seeds=1)

@@ -202,6 +202,15 @@ def test_block_thread_and_chunk_boundaries_change_nothing(monkeypatch, block, n_
         np.testing.assert_array_equal(u, y)
 
 
+def test_chunks_feed_streaming_sgd():
+    X = fo.datasets.documents(500, 50, 10)
+    y = fo.datasets.planted_targets(X, "logistic")
+    sources = fo.read_libsvm_chunks(io.BytesIO(written(X, y)), 300), [(X[:300], y[:300]), (X[300:], y[300:])]
+    from_file, from_memory = (fo.solve(fo.Stream(chunks, "logistic", fo.L2(0.01))).coef for chunks in sources)
+    assert from_memory.any()
+    np.testing.assert_array_equal(from_file, from_memory)
+
+
 def test_a_pipe_is_read_in_chunks_once_if_its_numbering_is_given():
     output, feed = os.pipe()
     os.write(feed, CLEAN)

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 import fastopt as fo
 from fastopt.data import on_disk
-from fastopt.solvers.sampling import Sampler
+from fastopt.solvers.sampling import row_sampler
 from fastopt.threads import Threads
 
 X = fo.datasets.documents(6000, 800, 30)
@@ -38,6 +38,13 @@ def test_a_converted_file_holds_the_same_data(tmp_path, base, dtype):
 @pytest.mark.parametrize(("text", "shape"), [(b"", (0, 0)), (b"1\n2", (2, 0)), (b"1 3:1", (1, 3))])
 def test_the_smallest_files_convert(tmp_path, text, shape):
     assert fo.convert_libsvm(io.BytesIO(text), tmp_path / "data.csr").X.shape == shape
+
+
+def test_a_test_file_converts_like_its_training_file(tmp_path):
+    data = fo.convert_libsvm(
+        io.BytesIO(b"1 1:7 5:1"), tmp_path / "test.csr", like=fo.read_libsvm(io.BytesIO(b"1 0:1 2:1"))
+    )
+    assert (data.X.toarray().tolist(), data.index_base) == ([[0, 7, 0]], 0)
 
 
 def test_a_failed_conversion_changes_nothing(tmp_path):
@@ -99,7 +106,7 @@ def test_columns_copied_to_disk_are_the_matrixs(tmp_path, too_large, dense):
 def test_an_epoch_keeps_to_a_part_of_the_file_at_a_time(too_large, monkeypatch, sampling):
     monkeypatch.setattr(on_disk, "_STRETCHES", 8)
     backend = fo.Problem(*too_large).backend(Threads.of(1))
-    order = Sampler(sampling, np.ones(6000), backend, np.random.default_rng(0)).draw(6000)
+    order = row_sampler(sampling, backend, np.random.default_rng(0)).draw(6000)
     pages = X.indptr[order] * 1000 // X.nnz
     # Each sixteenth of the epoch touches under a sixth of the file, where a plain shuffle would touch a third.
     assert max(np.unique(part).size for part in np.split(pages, 16)) < 1000 / 6

@@ -125,6 +125,8 @@ class _Race:
 
     def find_optimum(self, known: float | None, max_seconds: float | None) -> None:
         best, tol = self.solve(max_epochs=2), max(self._goal * _SHARPER, 1e-14)
+        if not math.isfinite(best.objective):
+            raise ValueError(f"compare needs the objective's value, but it is {best.objective}")
         if known is None or max_seconds is None:
             best = self.solve(tol=tol)
         self.optimum = best.objective if known is None else checked_number(known, "optimum", -math.inf)

@@ -115,6 +115,9 @@ class Comparison:
                     marker = "." if run.seconds.size < 50 else None
                     (line,) = axis.plot(getattr(run, cost), np.maximum(self.errors(run), floor), marker=marker, **style)
                 handles.append(line)
+            ends = [end for runs in self.traces.values() for run in runs if (end := getattr(run, cost)[-1]) > 0]
+            if ends and max(ends) > 30 * min(ends):  # or the fastest would vanish against the axis
+                axis.set_xscale("symlog", linthresh=10 ** math.floor(math.log10(min(ends))))
             axis.set(xlabel=cost, yscale="log", xlim=0)
             axis.grid(alpha=0.3)
         axes[0].set_ylabel("relative error in the objective")

@@ -8,14 +8,13 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from fastopt.checks import checked_count
 from fastopt.data.validation import canonical_rows
 from fastopt.files.atomic import FilePath, check_apart, checked_path, replacing
 from fastopt.files.dataset import Dataset, checked_labels, csr_over, index_type
 from fastopt.files.parser import MAX_INDEX
-from fastopt.files.reader import Chunks, Reader
+from fastopt.files.reader import Chunks, Reader, read_libsvm_chunks
 from fastopt.files.text import Source
 
 MAGIC = b"fastopt csr\n"
@@ -26,18 +25,11 @@ _COPIED_ITEMS = 1 << 20
 Piece = tuple[Any, ...]  # labels, pointers, indices and values
 
 
-def convert_libsvm(
-    source: Source,
-    path: FilePath,
-    *,
-    index_base: int | None = None,
-    n_features: int | None = None,
-    dtype: DTypeLike = np.float64,
-    n_threads: int | None = None,
-    progress: bool | None = None,
-) -> Dataset:
-    """Turn LIBSVM text into a mapped file, in one pass and bounded memory, and open it. See `read_libsvm`."""
-    return converted(Reader(source, None, index_base, n_features, dtype, n_threads, progress), path)
+def convert_libsvm(source: Source, path: FilePath, **options: Any) -> Dataset:
+    """Turn LIBSVM text into a mapped file, in one pass and bounded memory, and open it. Options are `read_libsvm`'s."""
+    if options.get("like") is not None:
+        return write_mapped(path, read_libsvm_chunks(source, **options))
+    return converted(Reader(source, **options), path)
 
 
 def converted(reader: Reader, path: FilePath) -> Dataset:
