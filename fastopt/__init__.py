@@ -1,7 +1,13 @@
 """Fast, certified solvers for large sparse empirical risk minimisation."""
 
 from fastopt import datasets
+from fastopt.comparison import Comparison, compare
+from fastopt.cross_validation import CrossValidation, cross_validate
 from fastopt.driver import solve
+from fastopt.files.dataset import Dataset
+from fastopt.files.mapped import convert_libsvm, read_mapped, write_mapped
+from fastopt.files.reader import read_libsvm, read_libsvm_chunks
+from fastopt.files.writer import write_libsvm
 from fastopt.losses import EpsilonInsensitive, Huber, Quantile
 from fastopt.many import ManyResults, MultiOutput, OneVsRest, solve_many
 from fastopt.objectives import FiniteSum, Objective, StochasticObjective
@@ -9,6 +15,7 @@ from fastopt.paths import Path, path
 from fastopt.penalties import L1, L2, Box, ElasticNet, GroupLasso, L1Ball, L2Ball, Simplex
 from fastopt.problem import Problem
 from fastopt.result import ConvergenceWarning, History, Result, Status
+from fastopt.saved import Model, load_model, save_model
 from fastopt.schedules import Decay, FixedHorizon, StronglyConvex
 from fastopt.solvers import CD, FISTA, GD, SAG, SAGA, SDCA, SGD, SVRG, Newton, Subgradient
 from fastopt.streams import Stream
@@ -27,7 +34,10 @@ __all__ = [
     "SGD",
     "SVRG",
     "Box",
+    "Comparison",
     "ConvergenceWarning",
+    "CrossValidation",
+    "Dataset",
     "Decay",
     "ElasticNet",
     "EpsilonInsensitive",
@@ -39,6 +49,7 @@ __all__ = [
     "L1Ball",
     "L2Ball",
     "ManyResults",
+    "Model",
     "MultiOutput",
     "Newton",
     "Objective",
@@ -53,8 +64,18 @@ __all__ = [
     "Stream",
     "StronglyConvex",
     "Subgradient",
+    "compare",
+    "convert_libsvm",
+    "cross_validate",
     "datasets",
+    "load_model",
     "path",
+    "read_libsvm",
+    "read_libsvm_chunks",
+    "read_mapped",
+    "save_model",
     "solve",
     "solve_many",
+    "write_libsvm",
+    "write_mapped",
 ]

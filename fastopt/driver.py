@@ -65,8 +65,8 @@ def solve(
             only when the tolerance is likely to be met, since a check costs up to two passes.
         n_threads: By default, as many as there are cores that the process may use.
         progress: Whether to show a bar. By default, only on runs of over a second in a terminal or notebook.
-        validation: Held-out (X, y), to which sample weights and offsets may be added. The run ends, with its best model,
-            once the loss on them has not fallen for `patience` checks.
+        validation: Held-out (X, y), to which sample weights and offsets may be added. The run ends, with its best
+            model, once the loss on them has not fallen for `patience` checks.
         patience: See `validation`.
     """
     check_type(problem, "problem", Problem, Stream, Objective)

@@ -203,6 +203,29 @@ def store_shared(typing_context: Any, array: Any, position: Any, value: Any) -> 
     return types.void(array, types.intp, types.int64), generate
 
 
+@intrinsic
+def high_product(typing_context: Any, left: Any, right: Any) -> Any:
+    """The upper half of the 128-bit product of two unsigned integers."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        wide = ir.IntType(128)
+        product = builder.mul(*(builder.zext(factor, wide) for factor in args))
+        return builder.trunc(builder.lshr(product, wide(64)), args[0].type)
+
+    return types.uint64(types.uint64, types.uint64), generate
+
+
+def _zero_counter(instruction: str) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return getattr(builder, instruction)(args[0], cgutils.false_bit)
+
+    return intrinsic(lambda typing_context, bits: (types.int64(types.uint64), generate))
+
+
+leading_zeros: Callable[[int], int] = _zero_counter("ctlz")
+trailing_zeros: Callable[[int], int] = _zero_counter("cttz")
+
+
 def _digest(*parts: Any) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
 

@@ -33,6 +33,7 @@ class Loop(abc.ABC):
         self._options, self._began = options, time.perf_counter()
         self._entries: list[tuple[float, ...]] = []
         self._cause: str | None = None
+        self._checking_seconds = 0.0
         self._hidden_error = 0.0  # what was found that the certificate had missed
         self._has_goal = True  # whether tol could ever be met
         self.latest: Any = None  # the last certificate
@@ -100,15 +101,20 @@ class Loop(abc.ABC):
         return status
 
     def _check(self, epoch: int) -> Status:
+        began = time.perf_counter()
+        status = self._judge(epoch, began - self._began - self._checking_seconds)
+        self._checking_seconds += time.perf_counter() - began
+        return status
+
+    def _judge(self, epoch: int, net_seconds: float) -> Status:
         run, callback, earlier = self._run, self._options.callback, self.latest
         certificate = run.certificate()
         if certificate.fault and self._entries:
-            return (
-                run.ending if run.ending is Status.NOT_A_NUMBER else certificate.fault
-            )  # the last finite point stands
+            # The last finite point stands.
+            return run.ending if run.ending is Status.NOT_A_NUMBER else certificate.fault
         self.latest, self._context.objective = certificate, certificate.objective
         self._entries.append(
-            (epoch, run.passes, time.perf_counter() - self._began, certificate.objective, certificate.gap)
+            (epoch, run.passes, time.perf_counter() - self._began, certificate.objective, certificate.gap, net_seconds)
         )
         status = self._verdict(epoch, earlier if self._entries[:-1] else certificate)
         if status is Status.RUNNING:

@@ -58,7 +58,8 @@ class Problem:
             raise ValueError(f"X must have at least one row, but its shape is {self.matrix.shape}")
         self._take_targets(y, frozen(normalised_weights(sample_weight, self.n_rows)))
         self.offset = None if offset is None else checked_vector(offset, "offset", (self.n_rows, *self.score_shape))
-        if checked_flag(standardize, "standardize"):
+        self.standardize = checked_flag(standardize, "standardize")
+        if standardize:
             self.matrix = standardized(self.matrix, self.samples.weights, threads, keep_shifts=self.fit_intercept)
         elif self.fit_intercept:
             self.matrix = centred(self.matrix, self.samples.weights, threads)

@@ -27,6 +27,7 @@ class History(NamedTuple):
     seconds: Floats
     objective: Floats
     gap: Floats
+    net_seconds: Floats = np.empty(0)  # without the checks and callbacks; empty in a result pickled by 0.1
 
 
 @dataclass(frozen=True, eq=False, repr=False)

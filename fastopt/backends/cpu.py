@@ -143,6 +143,10 @@ class CpuBackend:
     def columns(self) -> Columns:
         return self._shared.get("columns") or self._shared.setdefault("columns", Columns(self.matrix, self.threads))
 
+    def share_columns(self, other: "CpuBackend") -> None:
+        """Use the copied columns of another back end on the same matrix, whatever its weights."""
+        self._shared["columns"] = other.columns()
+
     def over_samples(self, loop: Callable[..., Any], *args: Any) -> Any:
         """The sum of what loop(loss, samples, start, stop, *args) returns, if anything, over all the rows."""
         if len(self._lanes) == len(self._lanes[0]) == 1:

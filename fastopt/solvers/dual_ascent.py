@@ -141,6 +141,7 @@ class Dual:
     def sweep(self, rows: Integers) -> Floats:
         """Visit these rows in a random order. Return estimates of their loss and their gap."""
         backend, order = self._backend, shuffled(rows, self._context.rng, block_length(self._backend))
+        order = backend.matrix.grouped_for_disk(order, self._context.rng)
         stride = 1 << (rows.size // GAP_SAMPLE // 2).bit_length()
         n_rounds = round(rows.size / self._round_rows / len(self._points))
         n_copies = len(self._points) if n_rounds else 1

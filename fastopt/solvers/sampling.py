@@ -7,6 +7,7 @@ import numpy as np
 
 from fastopt.backends.cpu import CpuBackend
 from fastopt.checks import MAX_MAGNITUDE, check_choice, per_item, require
+from fastopt.data.matrix import Matrix
 from fastopt.jit import Floats, Integers, kernel, signed, unsigned
 from fastopt.threads import CALL_WORK
 from fastopt.vectors import dot
@@ -66,10 +67,12 @@ class Sampler:
     """
 
     def __init__(
-        self, sampling: str | Floats, importance: Floats, weights: Floats, rng: np.random.Generator, block: int = 1
-    ) -> None:
+        self, sampling: str | Floats, importance: Floats, weights: Floats, rng: np.random.Generator, block: int = 1,
+        matrix: Matrix | None = None,
+    ) -> None:  # fmt: skip
         self.rows = rows = np.flatnonzero(weights)
         self._sampling, self._rng, self._block = sampling, rng, block
+        self._arranged = (lambda order: order) if matrix is None else lambda order: matrix.grouped_for_disk(order, rng)
         self.probabilities = (weights > 0) / rows.size
         if not isinstance(sampling, str):
             chances = per_item(sampling, "sampling", weights.size, "row") * (weights > 0)
@@ -86,26 +89,26 @@ class Sampler:
     def draw(self, n_draws: int) -> Integers:
         rows, rng = self.rows, self._rng
         if is_named(self._sampling, "uniform"):
-            return rows[rng.integers(rows.size, size=n_draws)]
+            return self._arranged(rows[rng.integers(rows.size, size=n_draws)])
         if is_named(self._sampling, "shuffled"):
-            return np.concatenate([shuffled(rows, rng, self._block) for _ in range(0, n_draws or 1, rows.size)])[
-                :n_draws
-            ]
+            epochs = [self._arranged(shuffled(rows, rng, self._block)) for _ in range(0, n_draws or 1, rows.size)]
+            return np.concatenate(epochs)[:n_draws]
         # Independent draws: how often each row comes up, then in what order.
-        return shuffled(np.repeat(rows, rng.multinomial(n_draws, self.probabilities[rows])), rng)
+        return self._arranged(shuffled(np.repeat(rows, rng.multinomial(n_draws, self.probabilities[rows])), rng))
 
 
 def row_sampler(sampling: str | Floats, backend: CpuBackend, rng: np.random.Generator) -> Sampler:
     """For SGD. "auto" shuffles, unless some weights are so large that their rows should come more often."""
     weights = backend.samples.weights
     if not is_named(sampling, "auto"):
-        return Sampler(sampling, weights * backend.matrix.row_norms, weights, rng)
+        return Sampler(sampling, weights * backend.matrix.row_norms, weights, rng, matrix=backend.matrix)
     if weights.max() * np.count_nonzero(weights) > 10:
-        return Sampler("importance", weights, weights, rng)
+        return Sampler("importance", weights, weights, rng, matrix=backend.matrix)
     # Blocks multiply SGD's noise if neighbours are alike, as in a sorted file. Otherwise they can be longer.
     block, y = block_length(backend), backend.samples.y - backend.samples.y.mean()
     unordered = block > 1 and dot(y[1:], y[:-1]) < 0.03 * dot(y, y)
-    return Sampler("shuffled", weights, weights, rng, min(5 * block, 2 * _MAX_BLOCK) if unordered else 1)
+    block = min(5 * block, 2 * _MAX_BLOCK) if unordered else 1
+    return Sampler("shuffled", weights, weights, rng, block, backend.matrix)
 
 
 def term_sampler(sampling: str | Floats, n_terms: int, rng: np.random.Generator, usual: str = "shuffled") -> Sampler:

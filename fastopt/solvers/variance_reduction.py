@@ -210,7 +210,7 @@ class VarianceReducedRun(Run):
         if is_named(sampling, "auto"):
             uneven = smoothness.max() > 3 * smoothness.sum() / self.counted.size
             sampling = "importance" if uneven else settings.usual_sampling
-        self.sampler = Sampler(sampling, smoothness, weights, context.rng, block_length(backend))
+        self.sampler = Sampler(sampling, smoothness, weights, context.rng, block_length(backend), backend.matrix)
         chances = self.sampler.probabilities
         steepest = np.max(smoothness[self.counted] / chances[self.counted])
         if batch_size > 1 and settings.step is None:  # a batch's smoothness lies between a row's and the whole's

@@ -1,8 +1,8 @@
 """SGD's default steps on data, from a sample of the rows.
 
 Columns fall into classes by the size of their values, and by how often they occur. A class steps in inverse proportion
-to that size squared, so units hardly matter. Its steps start at about what fits a row outright, and decay as the root of
-its own visits, or faster under a penalty. They are implicit, so none can overshoot, whatever the row.
+to that size squared, so units hardly matter. Its steps start at about what fits a row outright, and decay as the root
+of its own visits, or faster under a penalty. They are implicit, so none can overshoot, whatever the row.
 """
 
 import math
@@ -41,7 +41,7 @@ class Calibration(NamedTuple):
         return self.score_scale / (self.typical * math.sqrt(self.row_norm))
 
     def cautions(self, rarities: Integers, batch_size: int) -> Floats:
-        """For these classes and the intercepts, the share of a batch that pulls on a coefficient along with any one row."""
+        """For these classes and the intercepts, the share of a batch that pulls along with any one row."""
         return (1 + (batch_size - 1) * self.overlap * _frequencies(rarities)) / batch_size
 
     def schedule(self, levels: Integers, rarities: Integers, l1: float, l2: Floats, batch_size: int) -> Schedule:

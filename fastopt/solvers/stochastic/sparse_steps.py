@@ -98,7 +98,7 @@ def _take_steps(
     source: DrawnRows, store: Store, rule: Rule, intercepts: Floats, tally: Floats, pending: Floats, slopes: Floats,
     cautions: Floats, reaches: Floats, order: Integers, steps: Floats, weights: Floats, done: int,
 ) -> tuple[int, bool]:  # fmt: skip
-    """Step until done or a rebase is due. Return the number of steps, and whether it is. Intercepts' steps come last."""
+    """Go on from step `done` to the end, or until a rebase is due. Return how far that is, and whether one is."""
     promise_no_overlap()
     rows, loss, samples, _, z, u = source
     n_scores, size = width(loss), rule.batch_size
@@ -146,8 +146,10 @@ def _take_steps(
 
 
 class SparseSteps(Trajectory):
-    """Its source is `DrawnRows`. `cautions` has each class's share of its step that an implicit row allows for, and last
-    the intercepts'. The schedule gives one step for all, or a row for each of those.
+    """Its source is `DrawnRows`.
+
+    `cautions` has each class's share of its step that an implicit row allows for, and last the intercepts'. The
+    schedule gives one step for all, or a row for each of those.
     """
 
     def __init__(
