@@ -1,6 +1,6 @@
 """Fast, certified solvers for large sparse empirical risk minimisation."""
 
-from fastopt import datasets
+from fastopt import datasets, theory
 from fastopt.comparison import Comparison, compare
 from fastopt.cross_validation import CrossValidation, cross_validate
 from fastopt.driver import solve
@@ -76,6 +76,7 @@ __all__ = [
     "save_model",
     "solve",
     "solve_many",
+    "theory",
     "write_libsvm",
     "write_mapped",
 ]

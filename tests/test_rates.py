@@ -6,6 +6,7 @@ import scipy.sparse as sp
 from scipy.special import expit
 
 import fastopt as fo
+from fastopt import theory
 from fastopt.solvers.sampling import Sampler
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastopt.ConvergenceWarning")
@@ -46,27 +47,27 @@ def svrg_meets_its_rate(snapshot, sampling, step_factor):
     chances = (1 / data.n + data.norms / data.norms.sum()) / 2 if sampling == "importance" else 1 / data.n
     L = np.max(data.norms / data.n / chances)
     step, T = 1 / (10 * L), int(100 * L / data.m)
-    rate = 1 / (data.m * step * (1 - 2 * L * step) * T) + 2 * L * step / (1 - 2 * L * step)
-    assert rate < 0.4
+    rate = theory.svrg_rate(L, data.m, step, T)
+    assert rate == pytest.approx(3 / 8, rel=0.01)
     solver = fo.SVRG(step=step * step_factor, sampling=sampling, snapshot=snapshot, inner_steps=T)
     return np.all(data.mean_curve(solver, data.excess, 8) <= data.excess(0) * rate ** np.arange(1, 9))
 
 
 def saga_meets_its_rate(step_factor):
     data = LeastSquares()
-    rate = 1 - min(1 / (4 * data.n), data.m / (3 * data.L))
+    rate = theory.saga_rate(data.L, data.m, data.n)
     # The table starts at zero, so the potential's second term is that of the derivatives at the optimum.
     start = data.distance(0) + data.n / (3 * data.L) * np.mean((data.X @ data.best - data.y) ** 2)
-    curve = data.mean_curve(fo.SAGA(step=step_factor / (3 * data.L), sampling="uniform"), data.distance, 30)
+    curve = data.mean_curve(fo.SAGA(step=step_factor * theory.saga_step(data.L), sampling="uniform"), data.distance, 30)
     return np.all(curve <= start * rate ** (data.n * np.arange(1, 31)))
 
 
 def sag_meets_its_rate(step_factor):
     data = LeastSquares()
-    rate = 1 - min(1 / (8 * data.n), data.m / (16 * data.L))
+    rate = theory.sag_rate(data.L, data.m, data.n)
     noise = np.mean(data.norms * (data.X @ data.best - data.y) ** 2)
     start = data.excess(0) + 4 * data.L / data.n * data.distance(0) + noise / (16 * data.L)
-    curve = data.mean_curve(fo.SAG(step=step_factor / (16 * data.L), sampling="uniform"), data.excess, 30)
+    curve = data.mean_curve(fo.SAG(step=step_factor * theory.sag_step(data.L), sampling="uniform"), data.excess, 30)
     return np.all(curve <= start * rate ** (data.n * np.arange(1, 31)))
 
 
@@ -81,6 +82,24 @@ def test_svrg_rate(snapshot, sampling):
 def test_table_methods_rates(meets_its_rate):
     assert meets_its_rate(1)
     assert not meets_its_rate(0.002)
+
+
+def test_svrg_second_moment():
+    data, rng = LeastSquares(uneven=True), np.random.default_rng(0)
+    shares = []
+    for x, snapshot in data.best + rng.standard_normal((50, 2, 4)):
+        estimates = data.X * (data.X @ (x - snapshot))[:, None] + data.X.T @ (data.X @ snapshot - data.y) / data.n
+        bound = theory.svrg_second_moment(data.L, data.excess(x), data.excess(snapshot))
+        shares.append(np.mean(np.sum(estimates**2, axis=1)) / bound)
+    assert 0.25 < max(shares) <= 1
+
+
+def test_known_rates():
+    assert theory.svrg_rate(2, 0.5, 1 / 12, 36) == pytest.approx(3 / 2)
+    assert theory.svrg_rate(2, 0.5, *theory.svrg_settings(2, 0.5)) == pytest.approx(1 / 2)
+    assert theory.svrg_rate(2, 0.5, 0.3, 1000) == np.inf
+    assert (theory.saga_rate(1, 0.003, 10), theory.saga_rate(1, 1, 10)) == pytest.approx((0.999, 0.975))
+    assert (theory.sag_rate(1, 0.016, 10), theory.sag_rate(1, 1, 10)) == pytest.approx((0.999, 0.9875))
 
 
 def plain_loop(X, y, solver, l1, l2, orders):

@@ -1,0 +1,175 @@
+"""SGD over chunks of rows."""
+
+import itertools
+import pickle
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from reference import random_case
+
+import fastopt as fo
+
+CASE = random_case("logistic", (6000, 30), density=0.2)
+SETTINGS = [
+    (fo.SGD(), fo.L2(1e-3)),
+    (fo.SGD(average="tail", batch_size=7), fo.ElasticNet(l1=1e-3, l2=0.1)),
+    (fo.SGD(adagrad=True), fo.L1(1e-3)),
+    (fo.SGD(fo.Decay(0.5), "step"), fo.L2Ball(1)),
+    (fo.SGD(), fo.Simplex()),
+]
+
+
+def chunks(cuts, case=CASE):
+    return ((case.X[start:stop], case.y[start:stop]) for start, stop in itertools.pairwise(cuts))
+
+
+def fit(cuts, solver="sgd", penalty=None, case=CASE, **options):
+    return fo.solve(fo.Stream(chunks(cuts, case), case.loss, penalty), solver, **options)
+
+
+def bits(result):
+    return np.append(result.coef, result.intercept).tobytes()
+
+
+@pytest.mark.parametrize(("solver", "penalty"), SETTINGS, ids=repr)
+def test_neither_chunks_nor_pickling_change_a_bit(solver, penalty):
+    whole = fit([0, 6000], solver, penalty)
+    assert bits(fit([0, 1, 1, 500, 1030, 1031, 4097, 6000], solver, penalty, check_every=1)) == bits(whole)
+    for stop in 10, 1500, 4500:
+        stored = pickle.loads(pickle.dumps(fit([0, stop], solver, penalty)))
+        for _ in range(2):  # resuming leaves the result as it was
+            assert bits(fit([stop, 5000, 6000], solver, penalty, warm_start=stored)) == bits(whole)
+    assert bits(fit([10, 20], solver, penalty, warm_start=fit([0, 10], solver, penalty))) == bits(
+        fit([0, 20], solver, penalty)
+    )
+
+
+def test_a_shuffled_stream_resumes_to_the_same_bits():
+    solver = fo.SGD(sampling="shuffled")
+    resumed = fit([2000, 6000], solver, warm_start=fit([0, 2000], solver), seed=5)
+    assert bits(resumed) == bits(fit([0, 2000, 6000], solver)) != bits(fit([0, 2000, 6000]))
+
+
+def test_a_stream_takes_the_steps_of_a_plain_loop():
+    x, total = np.zeros(30), np.zeros(30)
+    for k, (row, y) in enumerate(zip(CASE.dense, CASE.y, strict=True), 1):
+        total, step = total + k * x, 0.3 / k**0.5
+        x = (x + step * y * row / (1 + np.exp(y * row @ x))) / (1 + step * 0.01)
+    result = fo.solve(
+        fo.Stream(chunks(range(0, 6001, 400)), "logistic", fo.L2(0.01), fit_intercept=False), fo.SGD(fo.Decay(0.3))
+    )
+    np.testing.assert_allclose(result.coef, total / (k * (k + 1) / 2), rtol=0, atol=1e-12)
+    assert (result.status, result.history.epochs[-1], result.intercept) == ("exhausted", 15, 0)
+
+
+def test_an_endless_stream_finds_the_population_optimum_in_constant_memory():
+    truth, peaks = np.array([2e-3, -1.0, 300.0]), []
+
+    def endless():
+        rng = np.random.default_rng(0)
+        while True:
+            X = rng.standard_normal((500, 3)) / np.abs(truth)
+            yield X, 500 + X @ truth + rng.standard_normal(500)
+
+    for n_chunks in 3, 40, 400:
+        tracemalloc.start()
+        result = fo.solve(fo.Stream(endless()), max_epochs=n_chunks)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    np.testing.assert_allclose([*result.coef, result.intercept], [*truth, 500], rtol=0.01)
+    assert peaks[2] < 1.5 * peaks[1]
+
+
+def test_weights_offsets_and_classes():
+    case = random_case("multinomial", (4000, 8), weighted=True, l2=0.01)
+    pieces = [
+        (case.X[rows], case.y[rows], case.weights[rows], case.offset[rows])
+        for rows in np.split(np.arange(4000), [1, 900])
+    ]
+    result = fo.solve(fo.Stream(pieces * 5, "multinomial", fo.L2(0.01), n_classes=3))
+    assert case.objective(result.coef, result.intercept) < 1.003 * case.solve().objective
+    assert result.predict_proba(case.X).shape == (4000, 3)
+
+
+def test_labels_keep_their_coding():
+    ones, minus = (np.ones((2, 1)), [1, 1]), (-np.ones((2, 1)), [-1, -1])
+    assert fo.solve(fo.Stream([ones, minus, ones], "logistic")).classes.tolist() == [-1, 1]
+    with pytest.raises(ValueError, match="in chunk 1: y has the label 0, but earlier chunks had -1"):
+        fo.solve(fo.Stream([minus, (np.ones((1, 1)), [0])], "logistic"))
+
+
+def test_a_huge_penalty_gives_the_null_model():
+    result = fit([0, 6000], penalty=fo.L1(1e6))
+    assert not result.coef.any()
+    assert result.intercept == pytest.approx(np.log(np.mean(CASE.y > 0) / np.mean(CASE.y < 0)), abs=0.06)
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        ((np.full((2, 30), np.nan), [1, 1]), r"in chunk 2: X must be finite"),
+        ((np.full((2, 30), 1e300), [1, 1]), r"X\[0, 0\] is 1e\+300"),
+        ((np.ones((2, 29)), [1, 1]), "the model's 30 columns"),
+        ((np.ones((2, 30)), [1, 2]), "y must hold the labels"),
+        ((np.ones((2, 30)), [1, 1], [1, -1]), "sample_weight must not be negative"),
+        (np.ones((2, 30)), r"chunk 2 must be a tuple \(X, y\)"),
+    ],
+)
+def test_a_bad_chunk_loses_nothing(bad, message):
+    with pytest.raises((TypeError, ValueError), match=message) as caught:
+        fo.solve(fo.Stream(itertools.chain(chunks([0, 1000, 3000]), [bad]), "logistic"))
+    assert bits(fit([3000, 6000], warm_start=caught.value.result)) == bits(fit([0, 6000]))
+
+
+def test_one_huge_row_does_not_wreck_the_default_step():
+    case = random_case(shape=(6000, 8))
+    X = case.dense.copy()
+    X[3000] *= 1e50
+    result = fit([0, 6000], case=case.but(X=sp.csr_array(X)))
+    assert case.objective(result.coef, result.intercept) < 1.05 * case.solve().objective
+
+
+@pytest.mark.parametrize("n_rows", [900, 6000])
+def test_divergence_is_named(n_rows):
+    with pytest.warns(fo.ConvergenceWarning, match="use a smaller step"):
+        result = fit([0, n_rows], fo.SGD(50.0), case=random_case(shape=(6000, 8)))
+    assert result.status == "diverged"
+    assert np.isfinite(result.coef).all()
+
+
+@pytest.mark.parametrize(
+    ("attempt", "message"),
+    [
+        (lambda: fit([0]), "no chunks"),
+        (lambda: fit([0, 9], "saga"), "cannot take a Stream"),
+        (lambda: fit([0, 9], fo.SGD(fo.FixedHorizon(1))), "no horizon"),
+        (lambda: fit([0, 9], fo.SGD(sampling="importance")), "taken in turn"),
+        (lambda: fit([9, 20], penalty=fo.L2(1), warm_start=fit([0, 9])), "only with the same penalty"),
+        (lambda: fit([9, 20], fo.SGD(0.1), warm_start=fit([0, 9])), "only with the same step"),
+        (lambda: fo.Stream([], "multinomial"), "n_classes must be an integer"),
+        (lambda: fo.Stream(7), "chunks must be an iterable"),
+    ],
+)
+def test_bad_input_is_named(attempt, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        attempt()
+
+
+def stored_states():
+    """The settings of `models/version-1-streams.pickle`, on rows that no random generator decides."""
+    table = np.sin(np.arange(1500 * 5.0) ** 2).reshape(1500, 5)
+    X, y = sp.csr_array(table * (table > 0.3)), np.sign(table[:, 0] + table[:, 4])
+    for solver, penalty in SETTINGS:
+        yield (
+            solver,
+            [fo.Stream([(X[rows], y[rows])], "logistic", penalty) for rows in np.split(np.arange(1500), [1100])],
+        )
+
+
+def test_states_of_version_1_resume():
+    stored = pickle.loads((Path(__file__).parent / "models" / "version-1-streams.pickle").read_bytes())
+    for (solver, (_, rest)), (result, expected) in zip(stored_states(), stored, strict=True):
+        np.testing.assert_allclose(fo.solve(rest, solver, warm_start=result).coef, expected, atol=1e-9)
