@@ -1,0 +1,92 @@
+"""Half the squared Euclidean norm, whose step is projected or proximal gradient descent."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastopt.checks import check_type
+from fastopt.jit import Floats, kernel
+from fastopt.mirror_maps.protocol import MirrorMap, euclidean_norm, finite_vector
+from fastopt.penalties.protocol import (
+    Penalty,
+    Regulariser,
+    feasible,
+    open_directions,
+    penalty_gap,
+    penalty_value,
+    prox,
+    reach,
+)
+from fastopt.penalties.separable import uniform
+from fastopt.vectors import dot
+
+
+@kernel
+def _descend(penalty: Regulariser, x: Floats, gradient: Floats, eta: float) -> None:
+    for j in range(x.size):
+        x[j] -= eta * gradient[j]
+    prox(penalty, x, eta)
+
+
+@kernel
+def _value(penalty: Regulariser, x: Floats) -> float:
+    return penalty_value(penalty, x)
+
+
+@kernel
+def _gap(penalty: Regulariser, x: Floats, slope: Floats) -> float:
+    return penalty_gap(penalty, x, slope, 1.0)
+
+
+class EuclideanGeometry(NamedTuple):
+    """The hidden vector is not used."""
+
+    penalty: Regulariser
+
+    def mirror_step(self, x: Floats, hidden: Floats, gradient: Floats, eta: float) -> None:
+        _descend(self.penalty, x, gradient, eta)
+
+    def penalty_at(self, x: Floats) -> float:
+        return _value(self.penalty, x)
+
+
+@dataclass(frozen=True)
+class Euclidean(MirrorMap):
+    """Φ(x) = ‖x‖²/2, with a constraint set such as `L2Ball(1)`, any other penalty, or none."""
+
+    penalty: Penalty | None = None
+
+    def __post_init__(self) -> None:
+        if self.penalty is not None:
+            check_type(self.penalty, "penalty", Penalty)
+
+    def bind(self, size: int) -> EuclideanGeometry:
+        return EuclideanGeometry(uniform() if self.penalty is None else self.penalty.bind(size, 1, None))
+
+    def start(self, size: int) -> Floats:
+        return feasible(self.bind(size).penalty, np.zeros(size))
+
+    def checked_start(self, start: ArrayLike, size: int) -> Floats:
+        return feasible(self.bind(size).penalty, finite_vector(start, "start", size))
+
+    def radius(self, start: ArrayLike) -> float:
+        point = finite_vector(start, "start")
+        return reach(self.bind(point.size).penalty, point) / math.sqrt(2)
+
+    def to_dual(self, x: ArrayLike) -> Floats:
+        return finite_vector(x, "x")
+
+    def divergence(self, x: ArrayLike, y: ArrayLike) -> float:
+        point = finite_vector(x, "x")
+        distance = euclidean_norm(point - finite_vector(y, "y", point.size))
+        return distance * distance / 2
+
+    def lowest(self, slope: ArrayLike) -> float:
+        slope = finite_vector(slope, "slope")
+        penalty, point = self.bind(slope.size).penalty, self.start(slope.size)
+        if (ways := open_directions(penalty, slope.size)) and np.any(np.where(slope > 0, *ways) & (slope != 0)):
+            return -math.inf
+        return dot(slope, point) + _value(penalty, point) - _gap(penalty, point, slope)
