@@ -17,7 +17,7 @@ def best_constant_portfolio(ratios):
 def plot(n_days=2500, n_assets=10):
     rng = np.random.default_rng(0)
     ratios = np.exp(rng.normal(np.linspace(-1e-3, 3e-4, n_assets), 0.04, (n_days, n_assets)))  # price / yesterday's
-    investor = OnlineMirrorDescent(n_assets, eta=0.2, loss="portfolio")
+    investor = OnlineMirrorDescent(n_assets, loss="portfolio")
     trace = investor.run(ratios, keep_weights=True)
 
     figure, (wealth, holdings) = plt.subplots(1, 2, figsize=(8, 3), layout="constrained")

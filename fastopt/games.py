@@ -21,7 +21,7 @@ from fastopt.data.validation import checked_matrix
 from fastopt.elementary import EPSILON, clip, log
 from fastopt.jit import Floats, inline, kernel, method
 from fastopt.mirror_maps.entropy import entropy_step
-from fastopt.mirror_maps.multiplicative import smallest
+from fastopt.mirror_maps.multiplicative import extremes
 from fastopt.options import Options
 from fastopt.result import ConvergenceWarning, Status
 from fastopt.threads import CALL_WORK, LANE_WORK, Threads
@@ -59,7 +59,7 @@ class GameResult:
         return self.status == Status.GAP
 
     def __repr__(self) -> str:
-        return f"<GameResult: value={self.value:.9g}, gap={self.gap:.2g}, status={self.status.value!r}, epochs={self.epochs}>"
+        return f"<GameResult: value={self.value:.9g}, gap={self.gap:.2g}, status={self.status.value!r}>"
 
 
 @kernel
@@ -126,7 +126,7 @@ def _keep_best(table: Floats, tally: Floats, split: int, point: int, its_field: 
     gap, size = 0.0, table.shape[1]
     for player, (start, stop) in enumerate(((0, split), (split, size))):
         replies = table[its_field, :split] if player else table[its_field, split:]
-        floor = share * smallest(replies)
+        floor = share * extremes(replies)[0]
         gap -= floor
         if floor > tally[_FLOORS + player]:
             tally[_FLOORS + player] = floor

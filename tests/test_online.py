@@ -164,6 +164,15 @@ def test_default_step_has_no_units(mirror_map, scale):
     assert scaled.regret / scale == pytest.approx(plain.regret)
 
 
+@pytest.mark.parametrize("mirror_map", [Entropy(), Euclidean(fo.Simplex())], ids=repr)
+def test_default_step_on_the_simplex_ignores_a_shared_loss(mirror_map):
+    gradients = np.random.default_rng(0).standard_normal((50, N))
+    plain, shifted = OnlineMirrorDescent(N, mirror_map), OnlineMirrorDescent(N, mirror_map)
+    plain.run(gradients)
+    shifted.run(gradients + 1000)
+    np.testing.assert_allclose(shifted.weights, plain.weights, atol=1e-9)
+
+
 def test_portfolio_follows_the_rule():
     ratios, x, wealth = np.exp(np.random.default_rng(0).normal(0, 0.1, (200, N))), np.full(N, 1 / N), 1.0
     for day in ratios:

@@ -10,7 +10,7 @@ from scipy.special import rel_entr
 
 from fastopt.checks import require
 from fastopt.jit import Floats, kernel
-from fastopt.mirror_maps.multiplicative import Experts, largest_magnitude, reweigh
+from fastopt.mirror_maps.multiplicative import Experts, extremes, largest_magnitude, reweigh
 from fastopt.mirror_maps.protocol import MirrorMap, finite_vector
 
 
@@ -30,6 +30,12 @@ def _largest_entry(gradient: Floats) -> float:
     return largest_magnitude(gradient)
 
 
+@kernel
+def _half_range(gradient: Floats) -> float:
+    least, most = extremes(gradient)
+    return most / 2 - least / 2
+
+
 class EntropyGeometry(NamedTuple):
     """The hidden vector is log x."""
 
@@ -38,6 +44,9 @@ class EntropyGeometry(NamedTuple):
 
     def dual_norm(self, gradient: Floats) -> float:
         return _largest_entry(gradient)
+
+    def tangent_norm(self, gradient: Floats) -> float:
+        return _half_range(gradient)
 
 
 def checked_distribution(values: ArrayLike, name: str, size: int | None = None) -> Floats:

@@ -14,6 +14,7 @@ from fastopt.penalties.protocol import (
     Penalty,
     Regulariser,
     feasible,
+    is_equality,
     open_directions,
     penalty_gap,
     penalty_value,
@@ -41,6 +42,19 @@ def _gap(penalty: Regulariser, x: Floats, slope: Floats) -> float:
     return penalty_gap(penalty, x, slope, 1.0)
 
 
+@kernel
+def _tangent_norm(penalty: Regulariser, gradient: Floats) -> float:
+    length = euclidean_norm(gradient)
+    if not is_equality(penalty) or length == 0:
+        return length
+    mean = total = 0.0
+    for j in range(gradient.size):
+        mean += gradient[j] * (1 / gradient.size)
+    for j in range(gradient.size):
+        total += ((gradient[j] - mean) / length) ** 2
+    return length * math.sqrt(total)
+
+
 class EuclideanGeometry(NamedTuple):
     """The hidden vector is not used."""
 
@@ -48,6 +62,9 @@ class EuclideanGeometry(NamedTuple):
 
     def mirror_step(self, x: Floats, hidden: Floats, gradient: Floats, eta: float) -> None:
         _descend(self.penalty, x, gradient, eta)
+
+    def tangent_norm(self, gradient: Floats) -> float:
+        return _tangent_norm(self.penalty, gradient)
 
     def penalty_at(self, x: Floats) -> float:
         return _value(self.penalty, x)

@@ -29,7 +29,7 @@ _ROUNDER = 1.5 * 2.0**52
 # (2ʳ − 1)/r on [−1/2, 1/2], to rounding error: Taylor's series, shortened in Chebyshev's basis.
 _TAYLOR = np.polynomial.Polynomial([math.log(2) ** k / math.factorial(k) for k in range(1, 18)])
 _SHORTENED = _TAYLOR.convert(domain=(-0.5, 0.5), kind=np.polynomial.Chebyshev).truncate(10)
-_SERIES = tuple(_SHORTENED.convert(kind=np.polynomial.Polynomial).coef.tolist())
+_SERIES = tuple(map(float, _SHORTENED.convert(kind=np.polynomial.Polynomial).coef))
 
 
 @formula
@@ -73,11 +73,12 @@ def largest_magnitude(values: NDArray[Any]) -> float:
 
 
 @inline
-def smallest(values: Floats) -> float:
-    least = _ordered(bits_of(math.inf))
+def extremes(values: Floats) -> tuple[float, float]:
+    least = most = _ordered(bits_of(values[0]))
     for i in range(values.size):
-        least = min(least, _ordered(bits_of(values[i])))
-    return from_bits(_ordered(least))
+        key = _ordered(bits_of(values[i]))
+        least, most = min(least, key), max(most, key)
+    return from_bits(_ordered(least)), from_bits(_ordered(most))
 
 
 @inline

@@ -33,6 +33,12 @@ def dual_norm(geometry: Geometry, gradient: Floats) -> float:
 
 
 @method
+def tangent_norm(geometry: Geometry, gradient: Floats) -> float:
+    """`dual_norm` less any part that no step can feel, such as a constant on the simplex. The bounds hold for it too."""
+    return dual_norm(geometry, gradient)
+
+
+@method
 def penalty_at(geometry: Geometry, x: Floats) -> float:
     """The penalty that the step includes, at a feasible point."""
     return 0.0

@@ -108,7 +108,7 @@ class OnlineMirrorDescent(Learner):
     def _advance(self, rounds: Rounds, y: ArrayLike | None, losses: Floats, points: Floats) -> None:
         """Play all the rounds or none."""
         rows, table, tally = rounds.rows, self._table, self._tally
-        given = self._loss, self._rule, table, tally, rows, self._targets(y, rounds.length)
+        given: tuple[Any, ...] = self._loss, self._rule, table, tally, rows, self._targets(y, rounds.length)
         form = None if points.size else self._sparse_form_for(rounds)
         few = form and not form[1] + self._rule.ridge and 8 * rows.values.size < self.size
         changed = np.s_[:START, rows.indices] if few else np.s_[:START]

@@ -18,7 +18,7 @@ def described(setting: Any) -> Any:
     if type(setting) not in _NAMES:
         return setting
     kind = penalties.ElasticNet if isinstance(setting, penalties.ElasticNet) else type(setting)
-    names = setting._fields if isinstance(setting, tuple) else [field.name for field in dataclasses.fields(setting)]
+    names = setting._fields if hasattr(setting, "_fields") else [field.name for field in dataclasses.fields(setting)]
     return {"kind": _NAMES[kind], "settings": {name: described(getattr(setting, name)) for name in names}}
 
 

@@ -12,7 +12,7 @@ from fastopt.data.rows import CsrRows, Rows, entry, row_add, row_dot, span
 from fastopt.jit import Floats, inline, kernel
 from fastopt.losses.protocol import Loss, derivative, value
 from fastopt.mirror_maps.multiplicative import largest_magnitude
-from fastopt.mirror_maps.protocol import Geometry, dual_norm, mirror_step, penalty_at
+from fastopt.mirror_maps.protocol import Geometry, mirror_step, penalty_at, tangent_norm
 from fastopt.penalties.protocol import Regulariser, minimiser
 from fastopt.vectors import norm
 
@@ -124,7 +124,7 @@ def play(
         if points.size:
             _copy(points[t], x)
         losses[t] = _observe(loss, rule, table, tally, rows, t, y[t], penalty_at(geometry, x))
-        eta = _next_step(rule, tally, dual_norm(geometry, gradient) if rule.pace > 0 else 0.0)
+        eta = _next_step(rule, tally, tangent_norm(geometry, gradient) if rule.pace > 0 else 0.0)
         if eta > 0:
             if rule.from_start:
                 _copy(x, table[START])
