@@ -16,7 +16,7 @@ import numpy as np
 
 from fastopt.checks import checked_number
 from fastopt.data.matrix import Matrix
-from fastopt.data.rows import Rows, read_ahead, row_add, row_dot
+from fastopt.data.rows import Rows, entry, is_dense, read_ahead, span
 from fastopt.data.validation import checked_matrix
 from fastopt.elementary import EPSILON, clip, log
 from fastopt.jit import Floats, inline, kernel, method
@@ -62,17 +62,40 @@ class GameResult:
         return f"<GameResult: value={self.value:.9g}, gap={self.gap:.2g}, status={self.status.value!r}>"
 
 
+@inline
+def _add_four_lines(lines: Any, i: int, z: Floats, reply: Floats, scale: float, own: Floats, other: Floats) -> None:
+    """Dense lines share their reads and writes of the vectors, which would otherwise cost more than the matrix."""
+    n = reply.size
+    a = lines.values[i * n :]
+    b, c, d = a[n:], a[2 * n :], a[3 * n :]
+    weights = scale * z[i], scale * z[i + 1], scale * z[i + 2], scale * z[i + 3]
+    sum_a = sum_b = sum_c = sum_d = 0.0
+    for j in range(n):
+        sum_a, sum_b = sum_a + a[j] * reply[j], sum_b + b[j] * reply[j]
+        sum_c, sum_d = sum_c + c[j] * reply[j], sum_d + d[j] * reply[j]
+        other[j] += weights[0] * a[j] + weights[1] * b[j] + weights[2] * c[j] + weights[3] * d[j]
+    for k, total in enumerate((sum_a, sum_b, sum_c, sum_d)):
+        own[i + k] = -scale * total
+
+
 @kernel
 def _add_field(
     lines: Rows, start: int, stop: int, z: Floats, split: int, scale: float, own: Floats, other: Floats
 ) -> None:
     """Both products in one pass over the matrix."""
     reply = z[split:]
-    for i in range(start, stop):
+    rest = stop - (stop - start) % 4 if is_dense(lines) else start
+    for i in range(start, rest, 4):
+        _add_four_lines(lines, i, z, reply, scale, own, other)
+    for i in range(rest, stop):
         read_ahead(lines, i)
-        own[i] = -scale * row_dot(lines, i, reply)
-        if z[i] > 1e-100:  # less is lost in rounding, and subnormal products are slow
-            row_add(lines, i, scale * z[i], other)
+        first, last = span(lines, i)
+        total, weight = 0.0, scale * z[i]
+        for position in range(first, last):
+            j, payoff = entry(lines, position, first)
+            total += payoff * reply[j]
+            other[j] += weight * payoff
+        own[i] = -scale * total
 
 
 class _Game(NamedTuple):

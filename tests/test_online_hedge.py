@@ -102,10 +102,10 @@ def test_tree_follows_the_formula(n_experts, scale, monkeypatch):
     check(learner, dense, weights)
 
 
-@pytest.mark.parametrize("eta", [None, 0.5, 50])
+@pytest.mark.parametrize("eta", [None, 1.5, 50])
 def test_threads_follow_the_formula(eta):
-    losses = np.random.default_rng(0).random((5, 400_000))
-    learner = Hedge(400_000, eta, n_threads=3)
+    losses = np.random.default_rng(0).random((50, 100_001))
+    learner = Hedge(100_001, eta, n_threads=3)
     learner.run(losses)
     check(learner, losses, played_weights(losses, eta) if eta else adahedge_weights(losses))
 

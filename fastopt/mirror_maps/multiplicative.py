@@ -2,7 +2,7 @@
 
 The state is `logs`, renormalised by a shift that keeps the largest near 0. The weights, prior·exp(sharpness·logs), are
 derived from it and never fed back, so one that underflows to 0 can still recover. An argument that is None compiles its
-work away.
+work away, and a step of None is 1.
 """
 
 import math
@@ -13,8 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastopt.elementary import clip
-from fastopt.jit import Floats, bits_of, double, formula, from_bits, inline, kernel, method
-from fastopt.threads import Lanes, Threads
+from fastopt.jit import Floats, bits_of, double, formula, from_bits, inline, method
 
 Losses = NDArray[Any] | None
 
@@ -52,8 +51,10 @@ def _ordered(bits: int) -> int:
 
 
 @formula
-def _move(step: float, loss: float, shift: float) -> float:
+def _move(step: float | None, loss: float, shift: float) -> float:
     """The shift meets the loss before either meets a logarithm, so a huge loss that all share cancels exactly."""
+    if step is None:
+        return double(loss) + shift
     return clip(step * double(loss), -_LONGEST_MOVE, _LONGEST_MOVE) + shift
 
 
@@ -82,7 +83,7 @@ def extremes(values: Floats) -> tuple[float, float]:
 
 
 @inline
-def _top(logs: Floats, losses: Losses, step: float) -> float:
+def _top(logs: Floats, losses: Losses, step: float | None) -> float:
     top = _ordered(bits_of(-HUGE))
     for i in range(logs.size):
         log = logs[i]
@@ -101,7 +102,7 @@ def _sweep(
     sharpness: float,
     shift: float,
     losses: Losses,
-    step: float,
+    step: float | None,
     share: float,
 ) -> tuple[float, float]:
     total = excess = 0.0
@@ -133,14 +134,14 @@ class Experts(NamedTuple):
 
 
 @method
-def top_log(experts: Any, losses: Losses, step: float) -> float:
+def top_log(experts: Any, losses: Losses, step: float | None) -> float:
     """The largest of logs − step·losses, or the lowest finite number if all are −∞."""
     return _top(experts.logs, losses, step)
 
 
 @method
 def sweep(
-    experts: Any, sharpness: float, shift: float, losses: Losses, step: float, share: float
+    experts: Any, sharpness: float, shift: float, losses: Losses, step: float | None, share: float
 ) -> tuple[float, float]:
     """One pass of `reweigh`, which returns its first and last results. With no losses, only the weights change."""
     logs, weights, prior, played = experts
@@ -153,60 +154,23 @@ def lower_logs(experts: Any, shift: float) -> None:
         experts.logs[i] -= shift
 
 
-@kernel
-def _top_of_lane(experts: Experts, losses: Losses, step: float) -> float:
-    return top_log(experts, losses, step)
-
-
-@kernel
-def _sweep_lane(
-    experts: Experts, losses: Losses, sharpness: float, shift: float, step: float, share: float
-) -> tuple[float, float]:
-    return sweep(experts, sharpness, shift, losses, step, share)
-
-
-class ThreadedExperts(NamedTuple):
-    """Stands in for `Experts` when Python calls the functions below, and shares each pass among threads."""
-
-    experts: Experts
-    threads: Threads
-    lanes: Lanes
-
-    def top_log(self, losses: Losses, step: float) -> float:
-        return max(self._each(_top_of_lane, losses, step))
-
-    def sweep(self, sharpness: float, shift: float, losses: Losses, step: float, share: float) -> tuple[float, float]:
-        totals, excesses = zip(*self._each(_sweep_lane, losses, sharpness, shift, step, share), strict=True)
-        return sum(totals), sum(excesses)
-
-    def lower_logs(self, shift: float) -> None:
-        self.experts.logs[:] -= shift
-
-    def _each(self, function: Any, losses: Losses, *numbers: float) -> list[Any]:
-        def task(_: int, piece: tuple[int, int]) -> Any:
-            *part, own = (None if array is None else array[slice(*piece)] for array in (*self.experts, losses))
-            return function(Experts._make(part), own, *numbers)
-
-        return self.threads.run(task, self.lanes)
-
-
 @inline
 def exponentiate(experts: Any, sharpness: float, top: float) -> float:
     """weights ← prior·exp(sharpness·(logs − top)). Returns their total."""
-    return sweep(experts, sharpness, top, None, 0.0, 0.0)[0]
+    return sweep(experts, sharpness, top, None, None, 0.0)[0]
 
 
 @inline
 def recentre(experts: Any, sharpness: float) -> tuple[float, float]:
     """Put the largest logarithm at exactly 0. Returns the weights' total, and how far the logarithms fell."""
-    top = top_log(experts, None, 0.0)
+    top = top_log(experts, None, None)
     lower_logs(experts, top)
     return exponentiate(experts, sharpness, 0.0), top
 
 
 @inline
 def reweigh(
-    experts: Any, sharpness: float, losses: NDArray[Any], step: float, share: float, gentle: bool
+    experts: Any, sharpness: float, losses: NDArray[Any], step: float | None, share: float, gentle: bool
 ) -> tuple[float, float, float]:
     """logs ← logs − step·losses − shift, and the weights follow. `share` is what normalises the old weights.
 

@@ -5,7 +5,6 @@ change, and one array serves both the weights and the regret.
 """
 
 import math
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -15,13 +14,13 @@ from fastopt.checks import checked_count, checked_number
 from fastopt.data.rows import CsrRows, is_dense, row_add, span
 from fastopt.jit import Floats, inline, kernel
 from fastopt.mirror_maps.entropy import checked_distribution
-from fastopt.mirror_maps.multiplicative import SHARPEST, Experts, ThreadedExperts, exponentiate, recentre, reweigh
-from fastopt.online import tree
+from fastopt.mirror_maps.multiplicative import SHARPEST, Experts, exponentiate, recentre, reweigh
+from fastopt.online import crew, tree
 from fastopt.online.bounds import mirror_descent_step
 from fastopt.online.learner import NO_POINTS, Learner, Trace, fixed_rate
 from fastopt.online.rounds import Rounds, many_rounds, one_round
 from fastopt.online.tree import LOGS, PLAYED, PRIOR, WEIGHTS
-from fastopt.threads import MAX_THREADS, Threads
+from fastopt.threads import CALL_WORK, MAX_THREADS, Threads
 
 # The tally. Losses are counted in multiples of 1/unit. An expert's total is offset − its log, and the learner's is
 # offset + excess. With a tuning constant above 0, the rate is AdaHedge's: that constant over the mixability gap.
@@ -37,9 +36,9 @@ _PATH_COST = 200
 
 
 @inline
-def _play_round(experts: Any, tally: Floats, losses: NDArray[Any], step: float, largest: float) -> float:
+def _play_round(experts: Any, tally: Floats, losses: NDArray[Any], largest: float) -> float:
     rate, before, unit = float(tally[_RATE]), float(tally[_TOTAL]), float(tally[_UNIT])
-    total, shift, excess = reweigh(experts, rate, losses, step, 1 / before, rate * (unit * largest) < _GENTLE)
+    total, shift, excess = reweigh(experts, rate, losses, None, 1 / before, rate * (unit * largest) < _GENTLE)
     gap = excess + math.log(total / before) / rate if tally[_TUNING] > 0 else 0.0
     if gap > 0:
         tally[_GAP] += gap
@@ -68,14 +67,14 @@ def _play(
     for t in range(first, last):
         for i in range(points.shape[1]):
             points[t, i] = experts.weights[i] / tally[_TOTAL]
-        if is_dense(rows):
+        if is_dense(rows) and tally[_UNIT] == 1:
             start, stop = span(rows, t)
-            losses[t] = _play_round(experts, tally, rows.values[start:stop], tally[_UNIT], largest)
+            losses[t] = _play_round(experts, tally, rows.values[start:stop], largest)
         else:
             for i in range(scratch.size):
                 scratch[i] = 0.0
             row_add(rows, t, tally[_UNIT], scratch)
-            losses[t] = _play_round(experts, tally, scratch, 1.0, largest)
+            losses[t] = _play_round(experts, tally, scratch, largest)
 
 
 @kernel
@@ -145,8 +144,8 @@ class Hedge(Learner):
         priors[:] = 1.0 if prior is None else np.maximum(prior, _SMALLEST_PRIOR)
         weights[:] = np.where(logs == 0, priors, 0.0)
         self._experts = Experts(logs, weights, None if prior is None else priors, played)
-        threads = Threads.of(n_threads)
-        self._threaded = ThreadedExperts(self._experts, threads, threads.deal(n_experts, lambda i: 2 * i))
+        self._threads = Threads.of(n_threads)
+        self._has_crew = crew.n_parts(self._threads, n_experts) > 1
         self._tally, self._scratch, self._last_loss = np.zeros(_IN_TREE + 1), np.empty(n_experts), np.empty(1)
 
     def update(self, losses: Any, *, indices: ArrayLike | None = None) -> float:
@@ -176,20 +175,19 @@ class Hedge(Learner):
         if in_tree:
             for first, last in rounds.pieces(1, 4 * _PATH_COST):
                 _play_in_tree(self._table, self._slots.start, tally, rows, first, last, losses)
-        elif rounds.length > 2 and len(self._threaded.lanes) > 1 and is_dense(rows) and not points.size:
+        elif self._has_crew and rounds.length * self.n_experts > CALL_WORK // 4 and not points.size:
             self._play_on_threads(rounds, losses)
         else:
-            for first, last in rounds.pieces(4 * self.n_experts + 100, 1):
+            for first, last in rounds.pieces(2 * self.n_experts + 100, 1):
                 _play(self._experts, tally, rows, first, last, rounds.largest, self._scratch, losses, points)
 
     def _play_on_threads(self, rounds: Rounds, losses: Floats) -> None:
-        def play(first: int, last: int) -> None:
-            for t, row in enumerate(rounds.rows.values.reshape(-1, self.n_experts)[first:last], first):
-                losses[t] = _play_round(self._threaded, self._tally, row, self._tally[_UNIT], rounds.largest)
+        def play(rank: int, member: crew.Member, first: int, last: int) -> None:
+            # Rank 0 cannot change the tally before every member has posted a sum, and so has its copy.
+            own = (self._tally.copy(), np.empty(self.n_experts)) if rank else (self._tally, self._scratch)
+            _play(member, own[0], rounds.rows, first, last, rounds.largest, own[1], losses, NO_POINTS)
 
-        with ThreadPoolExecutor(1) as aside:  # where Ctrl-C cannot land in the middle of a round
-            for piece in rounds.pieces(self.n_experts, 0):
-                aside.submit(play, *piece).result()
+        crew.share_out(play, self._experts, rounds.pieces(self.n_experts // 4, 1), self._threads)
 
     def _use_tree(self, wanted: bool) -> None:
         if wanted != bool(self._tally[_IN_TREE]):

@@ -45,7 +45,7 @@ def _part(whole: float, weight: float, total: float) -> float:
 def _sum_up(table: Floats, node: int, sharpness: float) -> None:
     start, stop = _children(node)
     children = Experts(table[LOGS, start:stop], table[WEIGHTS, start:stop], table[PRIOR, start:stop], None)
-    table[LOGS, node] = top = top_log(children, None, 0.0)
+    table[LOGS, node] = top = top_log(children, None, None)
     table[PRIOR, node] = exponentiate(children, sharpness, top)
 
 
