@@ -234,7 +234,8 @@ def solve_game(
         eta: A fixed step with no restarts, as in the textbook method. By default the step adapts.
         max_epochs: Iterations, each about two passes over the matrix.
     """
-    began, options = time.perf_counter(), Options(tol, 0, max_epochs, max_seconds, n_threads=n_threads)
+    began = time.perf_counter()
+    options = Options(tol, max_epochs=max_epochs, max_seconds=max_seconds, n_threads=n_threads)
     threads = Threads.of(options.n_threads)
     matrix = checked_matrix(payoffs, threads, "payoffs")
     if not matrix.shape[0]:

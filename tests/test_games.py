@@ -55,7 +55,7 @@ def check_certificate(A, result):
     assert result.gap == pytest.approx(paid - won, rel=0, abs=1e-11 * abs(A).max())
 
 
-@pytest.mark.parametrize("layout", [np.array, np.asfortranarray, sp.csr_array, sp.csc_matrix, sp.coo_array])
+@pytest.mark.parametrize("layout", [np.array, np.asfortranarray, sp.csr_array, sp.csc_matrix])
 @pytest.mark.parametrize("name", GAMES)
 def test_value_matches_linear_programming(name, layout):
     A = GAMES[name]

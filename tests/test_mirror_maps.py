@@ -9,7 +9,7 @@ from scipy.special import log_softmax, softmax
 import fastopt as fo
 from fastopt.mirror_maps import CustomMap, Entropy, Euclidean
 from fastopt.mirror_maps.protocol import mirror_step
-from fastopt.online import OnlineMirrorDescent
+from fastopt.online import OnlineMirrorDescent, bounds
 
 N = 6
 SCALES = np.linspace(2, 5, N)
@@ -76,6 +76,22 @@ def test_radius_bounds_the_divergence(name):
         furthest = max(mirror_map.divergence(x, start) for x in far)
         assert furthest <= mirror_map.radius(start) ** 2 + 1e-12
     assert furthest >= 0.8 * mirror_map.radius(start) ** 2
+
+
+@pytest.mark.parametrize("mirror_map", [Entropy(), Euclidean(fo.L1(0.1))], ids=repr)
+def test_bregman_proximal_gradient_rate(mirror_map):
+    """On ‖x − target‖²/2, which is 1-smooth in the L1 and L2 norms."""
+    target, is_entropy = np.r_[0.9, 0.1, np.zeros(N - 2)], mirror_map == Entropy()
+    best, l1 = (target, 0) if is_entropy else (np.maximum(target - 0.1, 0), 0.1)
+
+    def error(eta):
+        x = mirror_map.start(N)
+        for _ in range(50):
+            x = mirror_map.step(x, x - target, eta)
+        return np.sum((x - target) ** 2 - (best - target) ** 2) / 2 + l1 * np.sum(np.abs(x) - best)
+
+    R = np.sqrt(mirror_map.divergence(best, mirror_map.start(N)))
+    assert error(1) <= bounds.bregman_proximal_gradient_error(1, R, 50) < error(0.01)
 
 
 def test_penalties_and_unbounded_sets():

@@ -326,4 +326,6 @@ def test_a_run_that_fails_part_way_is_undone(make, rows, y, message):
 def test_examples_draw_their_plots(name):
     matplotlib.use("agg")
     example = runpy.run_path(str(Path(__file__).parent.parent / "examples" / f"online_{name}.py"))
-    assert len(example["plot"]().axes[0].lines) >= 2
+    figure = example["plot"](*[[4, 64]] * (name == "geometry"))
+    assert all(np.isfinite(line.get_ydata()).all() for line in figure.axes[0].lines)
+    assert len(figure.axes[0].lines) >= 3

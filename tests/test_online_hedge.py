@@ -1,5 +1,6 @@
 """Hedge against plain formulas and its regret bounds, on every path: dense, sparse, in the tree and on threads."""
 
+import _thread
 import pickle
 
 import numpy as np
@@ -108,6 +109,26 @@ def test_threads_follow_the_formula(eta):
     learner = Hedge(100_001, eta, n_threads=3)
     learner.run(losses)
     check(learner, losses, played_weights(losses, eta) if eta else adahedge_weights(losses))
+
+
+@pytest.mark.parametrize("n_threads", [1, 2])
+def test_ctrl_c_keeps_the_rounds_played_so_far(n_threads, monkeypatch):
+    losses, play = np.random.default_rng(0).random((50, 100_001)), hedge._play
+
+    def interrupted(experts, *rest):
+        if getattr(experts, "first", 0) == 0:
+            _thread.interrupt_main()
+        play(experts, *rest)
+
+    learner = Hedge(100_001, 0.5, n_threads=n_threads)
+    with monkeypatch.context() as patch:
+        patch.setattr("fastopt.threads.CALL_WORK", 200_000)
+        patch.setattr(hedge, "_play", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            learner.run(losses)
+    assert learner.rounds < 50
+    learner.run(losses[learner.rounds :])
+    check(learner, losses, played_weights(losses, 0.5))
 
 
 @pytest.mark.parametrize("n_experts", [2, 5000])

@@ -16,14 +16,13 @@ from fastopt.vectors import dot
 
 @calls_user
 def _step(to_dual: Any, to_primal: Any, x: Floats, gradient: Floats, eta: float) -> None:
-    dual = to_dual(x)
+    dual = np.asarray(to_dual(x))
     if dual.shape != x.shape:
         raise ValueError("the mirror map's gradient must return an array of its argument's shape")
-    point = to_primal(dual - eta * gradient)
+    point = np.asarray(to_primal(dual - eta * gradient))
     if point.shape != x.shape:
         raise ValueError("the mirror map's inverse must return an array of its argument's shape")
-    for j in range(x.size):
-        x[j] = point[j]
+    x[:] = point
 
 
 @calls_user

@@ -34,7 +34,7 @@ def dual_norm(geometry: Geometry, gradient: Floats) -> float:
 
 @method
 def tangent_norm(geometry: Geometry, gradient: Floats) -> float:
-    """`dual_norm` less any part that no step can feel, such as a constant on the simplex. The bounds hold for it too."""
+    """`dual_norm` less any part that no step can feel, such as a constant on the simplex. Bounds hold for it too."""
     return dual_norm(geometry, gradient)
 
 

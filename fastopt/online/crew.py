@@ -93,7 +93,7 @@ def n_parts(threads: Threads, n_experts: int) -> int:
 
 
 def share_out(
-    play: Callable[[int, Member, int, int], None], experts: Experts, pieces: list[tuple[int, int]], threads: Threads
+    play: Callable[[int, Member, int, int], None], experts: Any, pieces: list[tuple[int, int]], threads: Threads
 ) -> None:
     """Call play(rank, member, first round, last round) on each member, for one piece after another."""
     parts = most = n_parts(threads, experts.logs.size)
@@ -101,7 +101,8 @@ def share_out(
 
     def take_part(rank: int, size: int) -> int:
         counts = np.zeros(2, np.int64)
-        play(rank, Member(*experts, cuts, rank * parts // size, (rank + 1) * parts // size, mail, counts), first, last)
+        own = rank * parts // size, (rank + 1) * parts // size
+        play(rank, Member._make((*experts, cuts, *own, mail, counts)), first, last)
         return counts[_STALLS]
 
     with ThreadPoolExecutor(1) as aside:  # where Ctrl-C cannot leave a member waiting for ever

@@ -1,7 +1,7 @@
 """Online mirror descent, and online gradient descent as its Euclidean case."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -108,7 +108,7 @@ class OnlineMirrorDescent(Learner):
     def _advance(self, rounds: Rounds, y: ArrayLike | None, losses: Floats, points: Floats) -> None:
         """Play all the rounds or none."""
         rows, table, tally = rounds.rows, self._table, self._tally
-        given: tuple[Any, ...] = self._loss, self._rule, table, tally, rows, self._targets(y, rounds.length)
+        given = self._loss, self._rule, table, tally, rows, self._targets(y, rounds.length)
         form = None if points.size else self._sparse_form_for(rounds)
         few = form and not form[1] + self._rule.ridge and 8 * rows.values.size < self.size
         changed = np.s_[:START, rows.indices] if few else np.s_[:START]
@@ -116,7 +116,7 @@ class OnlineMirrorDescent(Learner):
         try:
             if form:
                 for piece in rounds.pieces(20, 4):
-                    steps.play_sparse(*form, *given, *piece, losses)
+                    cast(Any, steps.play_sparse)(*form, *given, *piece, losses)
             else:
                 play: Any = steps.play
                 for piece in rounds.pieces(10 * self.size + 100, 2):

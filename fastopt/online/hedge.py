@@ -190,7 +190,7 @@ class Hedge(Learner):
         crew.share_out(play, self._experts, rounds.pieces(self.n_experts // 4, 1), self._threads)
 
     def _use_tree(self, wanted: bool) -> None:
-        if wanted != bool(self._tally[_IN_TREE]):
+        if wanted != self._tally.item(_IN_TREE):
             (_enter_tree if wanted else _leave_tree)(self._table, self._slots.start, self._tally)
 
     def _flat(self) -> tuple[Floats, Floats]:

@@ -15,7 +15,7 @@ from fastopt.jit import Integers, frozen, kernel
 from fastopt.mirror_maps.multiplicative import largest_magnitude
 from fastopt.threads import Threads
 
-_SERIAL = Threads.of(1)
+_SERIAL, _FLOAT64 = Threads.of(1), np.dtype(np.float64)
 
 
 class Rounds(NamedTuple):
@@ -49,15 +49,15 @@ def _largest_index(indices: Integers) -> int:
 
 def one_round(given: Any, indices: Any, size: int, name: str) -> Rounds:
     """A vector, a sparse row, or the values at some indices."""
-    if type(given) is not np.ndarray or given.dtype != np.float64:
+    if type(given) is not np.ndarray or given.dtype is not _FLOAT64 or not given.flags.carray:
         if sp.issparse(given) and indices is None:
             if given.shape not in ((size,), (1, size)):
                 raise ValueError(f"{name} must have shape {(size,)} or {(1, size)}, but its shape is {given.shape}")
             if given.format != "csr" or given.indptr[-1] != given.data.size:
                 return many_rounds(given.reshape(1, size), size, name)
             given, indices = given.data, given.indices
-        given = as_numbers(given, name).astype(np.float64, copy=False)
-    values = frozen(_contiguous(given))
+        given = _contiguous(as_numbers(given, name).astype(np.float64, copy=False))
+    values = frozen(given)
     rows = DenseRows(values, size) if indices is None else _sparse_row(values, indices, size, name)
     if indices is None and given.shape != (size,):
         raise ValueError(f"{name} must have shape {(size,)}, but its shape is {given.shape}")
