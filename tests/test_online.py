@@ -173,6 +173,12 @@ def test_default_step_on_the_simplex_ignores_a_shared_loss(mirror_map):
     np.testing.assert_allclose(shifted.weights, plain.weights, atol=1e-9)
 
 
+def test_the_largest_finite_losses_are_taken():
+    learner = OnlineMirrorDescent(3)
+    learner.update([1.7e308, -1.7e308, 0])
+    np.testing.assert_allclose(learner.weights, softmax(np.sqrt(2 * np.log(3)) * np.array([-1, 1, 0])))
+
+
 def test_portfolio_follows_the_rule():
     ratios, x, wealth = np.exp(np.random.default_rng(0).normal(0, 0.1, (200, N))), np.full(N, 1 / N), 1.0
     for day in ratios:

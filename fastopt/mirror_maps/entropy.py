@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.special import rel_entr
 
 from fastopt.checks import require
-from fastopt.jit import Floats, kernel
+from fastopt.jit import Floats, formula, kernel
 from fastopt.mirror_maps.multiplicative import Experts, extremes, largest_magnitude, reweigh
 from fastopt.mirror_maps.protocol import MirrorMap, finite_vector
 
@@ -30,10 +30,15 @@ def _largest_entry(gradient: Floats) -> float:
     return largest_magnitude(gradient)
 
 
+@formula
+def _half_width(least: float, most: float) -> float:
+    """Halved first, since the difference could overflow."""
+    return most / 2 - least / 2
+
+
 @kernel
 def _half_range(gradient: Floats) -> float:
-    least, most = extremes(gradient)
-    return most / 2 - least / 2
+    return _half_width(*extremes(gradient))
 
 
 class EntropyGeometry(NamedTuple):
