@@ -19,7 +19,8 @@ from fastopt.threads import Threads
 _PART_SIZE = 1 << 14
 _SWAPS_A_ROUND = 8
 # A member that runs out of spins this often in a round, on average, is waiting for a thread that has no core.
-_PATIENCE = 10
+_PATIENCE = 20
+_PIECES_ALONE = 30
 _SWAPS, _STALLS = range(2)
 
 
@@ -96,7 +97,7 @@ def share_out(
     play: Callable[[int, Member, int, int], None], experts: Any, pieces: list[tuple[int, int]], threads: Threads
 ) -> None:
     """Call play(rank, member, first round, last round) on each member, for one piece after another."""
-    parts = most = n_parts(threads, experts.logs.size)
+    parts, alone = n_parts(threads, experts.logs.size), 0
     cuts = np.r_[np.arange(parts) * (experts.logs.size // parts // 8 * 8), experts.logs.size]
 
     def take_part(rank: int, size: int) -> int:
@@ -108,5 +109,5 @@ def share_out(
     with ThreadPoolExecutor(1) as aside:  # where Ctrl-C cannot leave a member waiting for ever
         for first, last in pieces:
             mail = np.full((parts, _SWAPS_A_ROUND * (last - first)), -1, np.int64)
-            stalls = aside.submit(threads.together, take_part, most).result()
-            most = 1 if max(stalls) > _PATIENCE * (last - first) else parts
+            stalls = aside.submit(threads.together, take_part, 1 if alone else parts).result()
+            alone = _PIECES_ALONE if max(stalls) > _PATIENCE * (last - first) else max(alone - 1, 0)

@@ -187,7 +187,7 @@ class Hedge(Learner):
             own = (self._tally.copy(), np.empty(self.n_experts)) if rank else (self._tally, self._scratch)
             _play(member, own[0], rounds.rows, first, last, rounds.largest, own[1], losses, NO_POINTS)
 
-        crew.share_out(play, self._experts, rounds.pieces(self.n_experts // 4, 1), self._threads)
+        crew.share_out(play, self._experts, rounds.pieces(self.n_experts, 1), self._threads)
 
     def _use_tree(self, wanted: bool) -> None:
         if wanted != self._tally.item(_IN_TREE):
