@@ -8,8 +8,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 import fastopt as fo
+from fastopt import theory
 from fastopt.mirror_maps import Entropy, Euclidean
-from fastopt.online import OnlineMirrorDescent, bounds
+from fastopt.online import OnlineMirrorDescent
 
 HORIZON = 2000
 SIZES = 4 ** np.arange(1, 8)
@@ -22,7 +23,7 @@ def error_and_bound(mirror_map, size):
     B, R = mirror_map.dual_norm(gradients[0]), mirror_map.radius(mirror_map.start(size))
     learner = OnlineMirrorDescent(size, mirror_map, horizon=HORIZON, gradient_bound=B)
     learner.run(gradients)
-    return means @ learner.average - means.min(), bounds.mirror_descent_error(R, B, HORIZON)
+    return means @ learner.average - means.min(), theory.mirror_descent_error(R, B, HORIZON)
 
 
 def plot(sizes=SIZES):

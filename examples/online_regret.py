@@ -3,7 +3,8 @@
 import matplotlib.pyplot as plt
 import numpy as np
 
-from fastopt.online import Hedge, bounds
+from fastopt import theory
+from fastopt.online import Hedge
 
 N_EXPERTS, HORIZON = 50, 5000
 
@@ -31,11 +32,11 @@ def plot():
     for axes, opponent in zip(panels, (adversary, chance), strict=True):
         tuned = Hedge(N_EXPERTS, horizon=HORIZON)
         radius = np.sqrt(np.log(N_EXPERTS))
-        fixed_bound = [bounds.online_mirror_descent_regret(radius, 1, t, step=tuned.eta) for t in rounds]
+        fixed_bound = [theory.online_mirror_descent_regret(radius, 1, t, step=tuned.eta) for t in rounds]
         axes.plot(rounds, list(regrets(tuned, opponent)), "C0", label="known horizon")
         axes.plot(rounds, fixed_bound, "C0--", label="its bound")
         axes.plot(rounds, list(regrets(Hedge(N_EXPERTS), opponent)), "C1", label="AdaHedge")
-        axes.plot(rounds, [bounds.adahedge_regret(N_EXPERTS, 1, t) for t in rounds], "C1--", label="its bound")
+        axes.plot(rounds, [theory.adahedge_regret(N_EXPERTS, 1, t) for t in rounds], "C1--", label="its bound")
         axes.set(title=f"Against {opponent.__name__}", xlabel="round")
     panels[0].set_ylabel("regret")
     panels[1].legend(fontsize="small", ncols=2)

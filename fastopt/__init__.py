@@ -1,6 +1,6 @@
 """Fast, certified solvers for large sparse empirical risk minimisation."""
 
-from fastopt import datasets, theory
+from fastopt import datasets, online, theory
 from fastopt.comparison import Comparison, compare
 from fastopt.cross_validation import CrossValidation, cross_validate
 from fastopt.driver import solve
@@ -8,8 +8,10 @@ from fastopt.files.dataset import Dataset
 from fastopt.files.mapped import convert_libsvm, read_mapped, write_mapped
 from fastopt.files.reader import read_libsvm, read_libsvm_chunks
 from fastopt.files.writer import write_libsvm
+from fastopt.games import GameResult, solve_game
 from fastopt.losses import EpsilonInsensitive, Huber, Quantile
 from fastopt.many import ManyResults, MultiOutput, OneVsRest, solve_many
+from fastopt.mirror_maps import CustomMap, Entropy, Euclidean, MirrorMap
 from fastopt.objectives import FiniteSum, Objective, StochasticObjective
 from fastopt.paths import Path, path
 from fastopt.penalties import L1, L2, Box, ElasticNet, GroupLasso, L1Ball, L2Ball, Simplex
@@ -17,7 +19,7 @@ from fastopt.problem import Problem
 from fastopt.result import ConvergenceWarning, History, Result, Status
 from fastopt.saved import Model, load_model, save_model
 from fastopt.schedules import Decay, FixedHorizon, StronglyConvex
-from fastopt.solvers import CD, FISTA, GD, SAG, SAGA, SDCA, SGD, SVRG, Newton, Subgradient
+from fastopt.solvers import CD, FISTA, GD, SAG, SAGA, SDCA, SGD, SVRG, Mirror, Newton, Subgradient
 from fastopt.streams import Stream
 
 __version__ = "0.1.0"
@@ -37,18 +39,24 @@ __all__ = [
     "Comparison",
     "ConvergenceWarning",
     "CrossValidation",
+    "CustomMap",
     "Dataset",
     "Decay",
     "ElasticNet",
+    "Entropy",
     "EpsilonInsensitive",
+    "Euclidean",
     "FiniteSum",
     "FixedHorizon",
+    "GameResult",
     "GroupLasso",
     "History",
     "Huber",
     "L1Ball",
     "L2Ball",
     "ManyResults",
+    "Mirror",
+    "MirrorMap",
     "Model",
     "MultiOutput",
     "Newton",
@@ -69,12 +77,14 @@ __all__ = [
     "cross_validate",
     "datasets",
     "load_model",
+    "online",
     "path",
     "read_libsvm",
     "read_libsvm_chunks",
     "read_mapped",
     "save_model",
     "solve",
+    "solve_game",
     "solve_many",
     "theory",
     "write_libsvm",

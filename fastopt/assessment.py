@@ -1,5 +1,6 @@
 """How far a point is from the optimum of a user's function: a gap if it is convex, and otherwise stationarity."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -44,8 +45,14 @@ def fault_of(x: Floats, *outputs: float | Floats) -> Status:
 class Assessor:
     def __init__(self, objective: Objective, oracle: Oracle) -> None:
         self._objective, self._oracle, self._penalty = objective, oracle, objective.regulariser
-        self._first_size: float | None = None  # of the first objective seen
+        with np.errstate(all="ignore"):
+            objective.check_outputs()
         self.has_gaps = objective.convex and open_directions(self._penalty, objective.x0.size) is None
+
+    @functools.cached_property
+    def _first_size(self) -> float:
+        x0 = self._objective.x0
+        return np.nan_to_num(abs(self.evaluate(x0)[0] + penalty_of(self._penalty, x0)), posinf=0.0)
 
     def evaluate(self, x: Floats) -> tuple[float, Floats]:
         gradient = np.zeros(x.size)
@@ -66,7 +73,6 @@ class Assessor:
             return Assessment(x, math.inf, fault=fault_of(x, value, gradient))
         if not gradient.size:
             return Assessment(x, objective)
-        self._first_size = self._first_size or abs(objective)
         gap = gap_of(self._penalty, x, gradient) if self.has_gaps else math.inf
         if cut and self.has_gaps:
             gap = min(gap, value - cut.level - dot(cut.slopes, x) + gap_of(self._penalty, x, cut.slopes))
@@ -99,7 +105,7 @@ class Assessor:
         if vanishing < 16 * EPSILON:
             return 0.0
         distance = max(length, math.sqrt(abs(objective) / curvature))
-        exactness = math.sqrt(max(vanishing, _ratio(abs(objective), self._first_size or 0.0)))
+        exactness = math.sqrt(max(vanishing, _ratio(abs(objective), self._first_size)))
         return min(_ratio(slope * distance, abs(objective)) if distance else math.inf, exactness)
 
 

@@ -1,5 +1,6 @@
 """Objectives that the user gives as functions. Each is minimised together with its penalty."""
 
+import reprlib
 from collections.abc import Callable
 from typing import Any
 
@@ -62,6 +63,20 @@ class Objective:
         """The nearest feasible point, flattened."""
         return feasible(self.regulariser, checked_vector(np.atleast_1d(x), name, self.shape))
 
+    def check_outputs(self) -> None:
+        """Compiled loops can check only sizes, so the functions are first called once from Python."""
+        self._check_outputs(self.args, self.args)
+
+    def _check_outputs(self, value_args: tuple[Any, ...] | None, gradient_args: tuple[Any, ...]) -> None:
+        value = 0.0 if value_args is None else self.function(self.x0.reshape(self.shape).copy(), *value_args)
+        if value is None or as_numbers(value, "the function's value").size != 1:
+            raise ValueError(f"the function must return one number, not {reprlib.repr(value)}")
+        slopes = self.gradient(self.x0.reshape(self.shape).copy(), *gradient_args)
+        if slopes is None or np.atleast_1d(as_numbers(slopes, "the gradient")).shape != self.shape:
+            raise ValueError(
+                f"the gradient must have the shape of x0, {self.shape}, but its shape is {np.shape(slopes)}"
+            )
+
     def oracle(self, rng: np.random.Generator) -> Oracle:
         return Whole(self.function, self.gradient, self.shape, self.args)
 
@@ -78,6 +93,9 @@ class FiniteSum(Objective):
     ) -> None:  # fmt: skip
         super().__init__(function, gradient, x0, penalty, **options)
         self.n_terms = checked_count(n_terms, "n_terms", 1)
+
+    def check_outputs(self) -> None:
+        self._check_outputs((0, *self.args), (0, *self.args))
 
     def oracle(self, rng: np.random.Generator) -> Oracle:
         return Terms(self.function, self.gradient, self.shape, self.args, np.ones(self.n_terms))
@@ -101,6 +119,9 @@ class StochasticObjective(Objective):
         super().__init__(gradient if function is None else function, gradient, x0, penalty, args=args, smooth=False)
         self.has_values, self.is_compiled = function is not None, is_compiled(gradient)
         self.n_terms = checked_count(epoch_length, "epoch_length", 1)
+
+    def check_outputs(self) -> None:
+        self._check_outputs(self.args if self.has_values else None, (np.random.default_rng(0), *self.args))
 
     def oracle(self, rng: np.random.Generator) -> Oracle:
         return Noisy(self.gradient, self.shape, (rng, *self.args))

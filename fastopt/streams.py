@@ -141,7 +141,7 @@ class Learner:
         step = "a function" if callable(settings.step) else settings.step
         return {
             "loss": (loss_name(stream.loss), *stream.loss), "penalty": hashlib.sha256(numbers.tobytes()).hexdigest(),
-            "fit_intercept": stream.fit_intercept, "step": step, "average": settings.kept_average,
+            "fit_intercept": stream.fit_intercept, "step": step, "average": settings.average,
             "batch_size": settings.batch_size, "adagrad": settings.adagrad,
         }  # fmt: skip
 

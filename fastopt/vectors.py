@@ -24,11 +24,18 @@ def _combine(target: Floats, keep: float, scale: float, source: Floats) -> None:
 
 @inline
 def norm(vector: Floats) -> float:
-    """For kernels."""
+    """For kernels. It is right even where the squares overflow or underflow."""
     total = 0.0
     for k in range(vector.size):
         total += vector[k] * vector[k]
-    return math.sqrt(total)
+    if not (total < 1e-280 or total == math.inf):
+        return math.sqrt(total)
+    largest = total = 0.0
+    for k in range(vector.size):
+        largest = max(largest, abs(vector[k]))
+    for k in range(vector.size):
+        total += (vector[k] / largest) ** 2
+    return largest * math.sqrt(total) if 0 < largest < math.inf else largest
 
 
 def dot(a: Floats, b: Floats) -> float:

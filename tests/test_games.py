@@ -9,8 +9,8 @@ from scipy.optimize import linprog
 from scipy.special import softmax
 
 import fastopt as fo
+from fastopt import theory
 from fastopt.games import solve_game
-from fastopt.online import bounds
 
 
 def blotto(soldiers, against, fields=3):
@@ -107,9 +107,9 @@ def stopped_early(A, **options):
 def test_mirror_prox_rate(name):
     A = GAMES[name]
     largest = np.abs(A).max()
-    eta = bounds.mirror_prox_step(largest)
+    eta = theory.mirror_prox_step(largest)
     for t in (10, 100, 3000):
-        bound = bounds.mirror_prox_gap(largest, *A.shape, t)
+        bound = theory.mirror_prox_gap(largest, *A.shape, t)
         assert stopped_early(A, eta=eta, max_epochs=t).gap <= bound
     assert stopped_early(A, eta=eta / 1000, max_epochs=t).gap > bound
 

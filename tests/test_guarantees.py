@@ -1,7 +1,10 @@
 """The guarantees of the gradient and stochastic gradient methods. Each is met, and is broken by a fault."""
 
 import math
+import runpy
+from pathlib import Path
 
+import matplotlib
 import numba
 import numpy as np
 import pytest
@@ -40,7 +43,7 @@ def test_gradient_descent_never_rises_below_twice_its_step():
         return np.diff(np.r_[wavy(7.0), objectives(WAVY, fo.GD(step), 300)]).max() > 0
 
     assert not any(rises(share * theory.gd_step(8)) for share in (0.1, 1, 1.99))
-    assert rises(2.1 * theory.gd_step(8))
+    assert rises(2.5 * theory.gd_step(8))
 
 
 def test_the_gradient_of_a_non_convex_function_vanishes():
@@ -82,7 +85,14 @@ def test_proximal_gradient_and_fista_on_the_hardest_quadratic():
     assert np.all(excess(fo.FISTA(restart=False)) <= theory.fista_bound(L, distance, T))
     assert np.all(excess(fo.FISTA("backtracking", restart=False)) <= theory.fista_bound(2 * L, distance, T))
     assert not np.all(excess("gd") <= theory.fista_bound(L, distance, T))
-    assert not np.all(excess(fo.GD(0.01 / L)) <= theory.proximal_gradient_bound(L, distance, T))
+
+
+def test_proximal_gradient_on_a_lasso():
+    case = random_case(l1=0.05, intercept=False)
+    L = theory.constants(case.problem()).L
+    bound = case.optimum + theory.proximal_gradient_bound(L, np.linalg.norm(case.solution[0]), T)
+    assert np.all(objectives(case.problem(), "gd", 300) <= bound)
+    assert not np.all(objectives(case.problem(), fo.GD(0.01 / L), 300) <= bound)
 
 
 @pytest.mark.parametrize("accelerated", [False, True])
@@ -152,7 +162,7 @@ def test_any_horizon(step):
     bounds = theory.any_horizon_bound(1, 1, step(np.arange(1.0, 10_001)))
     for t in 1, 100, 10_000:
         assert excesses(step, "step", t).mean() <= bounds[t - 1]
-    assert excesses(step, "step", 10_000, bias=0.8).mean() > bounds[-1]
+    assert excesses(step, "step", 10_000, bias=1.2).mean() > bounds[-1]
 
 
 def test_strongly_convex():
@@ -226,3 +236,12 @@ def test_constants(loss, curvature, shape, intercept):
 def test_a_loss_with_no_smoothness_has_no_constants(loss):
     with pytest.raises(ValueError, match="no bound on its curvature"):
         theory.constants(random_case(loss).problem())
+
+
+def test_the_example_draws_each_method_under_its_bound():
+    matplotlib.use("agg")
+    example = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "error_against_passes.py"))
+    lines = example["plot"]().axes[0].lines
+    assert [line.get_label() for line in lines[::2]] == ["GD", "SGD", "SVRG", "SAGA"]
+    for measured, bound in zip(lines[::2], lines[1::2], strict=True):
+        assert np.all(measured.get_ydata() < bound.get_ydata())

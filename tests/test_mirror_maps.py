@@ -7,9 +7,10 @@ import pytest
 from scipy.special import log_softmax, softmax
 
 import fastopt as fo
+from fastopt import theory
 from fastopt.mirror_maps import CustomMap, Entropy, Euclidean
 from fastopt.mirror_maps.protocol import mirror_step
-from fastopt.online import OnlineMirrorDescent, bounds
+from fastopt.online import OnlineMirrorDescent
 
 N = 6
 SCALES = np.linspace(2, 5, N)
@@ -91,7 +92,7 @@ def test_bregman_proximal_gradient_rate(mirror_map):
         return np.sum((x - target) ** 2 - (best - target) ** 2) / 2 + l1 * np.sum(np.abs(x) - best)
 
     R = np.sqrt(mirror_map.divergence(best, mirror_map.start(N)))
-    assert error(1) <= bounds.bregman_proximal_gradient_error(1, R, 50) < error(0.01)
+    assert error(1) <= theory.bregman_proximal_gradient_error(1, R, 50) < error(0.01)
 
 
 def test_penalties_and_unbounded_sets():

@@ -14,8 +14,9 @@ from scipy.optimize import brentq, minimize
 from scipy.special import expit, softmax
 
 import fastopt as fo
+from fastopt import theory
 from fastopt.mirror_maps import CustomMap, Entropy, Euclidean
-from fastopt.online import Hedge, OnlineGradientDescent, OnlineMirrorDescent, bounds
+from fastopt.online import Hedge, OnlineGradientDescent, OnlineMirrorDescent
 
 N = 5
 
@@ -107,13 +108,13 @@ def worst_regret(mirror_map, t=1000, **options):
 @pytest.mark.parametrize("mirror_map", [Entropy(), Euclidean(fo.L2Ball(3)), Euclidean(fo.Box(-1, 1))], ids=repr)
 def test_mirror_descent_regret(mirror_map):
     R = mirror_map.radius(mirror_map.start(N))
-    bound, eta = bounds.online_mirror_descent_regret(R, 1, 1000), bounds.mirror_descent_step(R, 1, 1000)
-    assert bound == pytest.approx(bounds.online_mirror_descent_regret(R, 1, 1000, step=eta))
+    bound, eta = theory.online_mirror_descent_regret(R, 1, 1000), theory.mirror_descent_step(R, 1, 1000)
+    assert bound == pytest.approx(theory.online_mirror_descent_regret(R, 1, 1000, step=eta))
     assert worst_regret(mirror_map, horizon=1000) == pytest.approx(worst_regret(mirror_map, eta=eta))
     assert worst_regret(mirror_map, eta=eta) <= bound
     assert worst_regret(mirror_map) <= 3 * bound
     timid = worst_regret(mirror_map, eta=eta / 10)
-    assert 3 * bound < timid <= bounds.online_mirror_descent_regret(R, 1, 1000, step=eta / 10)
+    assert 3 * bound < timid <= theory.online_mirror_descent_regret(R, 1, 1000, step=eta / 10)
 
 
 def test_exponentiated_gradient_error():
@@ -126,7 +127,7 @@ def test_exponentiated_gradient_error():
             learner.update(np.sign(learner.weights - target))
         return np.abs(learner.average - target).sum()
 
-    assert error(horizon=t) <= bounds.exponentiated_gradient_error(200, 1, t) < error(horizon=t, gradient_bound=30)
+    assert error(horizon=t) <= theory.exponentiated_gradient_error(200, 1, t) < error(horizon=t, gradient_bound=30)
 
 
 @pytest.mark.parametrize("adversarial", [False, True])
@@ -150,7 +151,7 @@ def test_strongly_convex_regret(adversarial):
 
     true, tracked = regret(m)
     assert tracked == pytest.approx(true)
-    assert true <= bounds.strongly_convex_regret(m, 2 * m, t) < regret(30 * m)[0]
+    assert true <= theory.strongly_convex_regret(m, 2 * m, t) < regret(30 * m)[0]
 
 
 @pytest.mark.parametrize("mirror_map", [Entropy(), Euclidean(fo.L1Ball(1)), Euclidean(fo.Box(-1, 1))], ids=repr)

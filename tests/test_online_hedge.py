@@ -8,7 +8,8 @@ import pytest
 import scipy.sparse as sp
 from scipy.special import log_softmax, logsumexp, softmax
 
-from fastopt.online import Hedge, bounds, hedge
+from fastopt import theory
+from fastopt.online import Hedge, hedge
 
 
 def played_weights(losses, eta, prior=None):
@@ -181,7 +182,7 @@ def worst_regret(make, n=8, t=1500):
 
 
 def test_regret_bounds():
-    tuned, self_tuned = bounds.hedge_regret(8, 1, 1500), bounds.adahedge_regret(8, 1, 1500)
+    tuned, self_tuned = theory.hedge_regret(8, 1, 1500), theory.adahedge_regret(8, 1, 1500)
     assert tuned == pytest.approx(np.sqrt(2 * 1500 * np.log(8)))
     assert tuned / 2 < worst_regret(lambda: Hedge(8, horizon=1500)) <= tuned
     assert worst_regret(lambda: Hedge(8)) <= self_tuned
@@ -196,7 +197,7 @@ def test_online_to_batch():
         learner.run(np.random.default_rng(seed).random((400, 10)) < risks)
         excesses.append(learner.average @ risks - risks.min())
         regrets.append(learner.regret)
-    bound = bounds.online_to_batch_error(np.mean(regrets), 400)
+    bound = theory.online_to_batch_error(np.mean(regrets), 400)
     assert np.mean(excesses) <= bound + 3 * np.std(regrets) / 400 / 10 < risks.mean() - risks.min()
 
 

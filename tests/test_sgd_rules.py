@@ -185,7 +185,7 @@ def test_the_default_rule_is_implicit_with_a_step_for_each_scale_of_column(monke
     monkeypatch.setattr(SparseSteps, "_take", record)
     result, orders, gains = data.solve(fo.SGD(average="last"), penalty, 3, monkeypatch)
     x, steps = data.start, np.concatenate(seen)[:, :, None]
-    assert steps[0, 3] < 1e-4 * steps[0, 4] < 1e-5 * steps[0, 5]
+    assert 1e4 * steps[0, 3] < steps[0, 4] < steps[0, 5]
     for i, step in zip(np.concatenate(orders), steps, strict=True):
         direction = gains[i] * data.y[i] * step * data.A[i][:, None]
 
@@ -203,7 +203,7 @@ def test_the_default_rule_is_implicit_with_a_step_for_each_scale_of_column(monke
 def test_mini_batch_svrg(loss, full, snapshot, monkeypatch):
     """On full rows each column's share is 1, which leaves the textbook rule."""
     data, penalty, step = Data(loss), PENALTIES["elastic net"], 0.2
-    data.A[:, :-1] += 0.01 * full
+    data.A[:, :-1] += full * np.random.default_rng(0).normal(0, 0.1, (N_ROWS, N_COLUMNS))
     result, orders, gains = data.solve(fo.SVRG(step, "uniform", snapshot, batch_size=8), penalty, 3, monkeypatch)
     x, holds = data.start, data.A != 0
     for order in orders:

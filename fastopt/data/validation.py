@@ -22,11 +22,11 @@ def checked_matrix(X: Any, threads: Threads, name: str = "X") -> Matrix:
     source = _two_dimensional(X, name)
     if not 0 < source.shape[1] <= MAX_COLUMNS:
         raise ValueError(f"{name} must have between 1 and {MAX_COLUMNS:,} columns, but its shape is {source.shape}")
-    matrix = Matrix.over(_compressed(source, name) if sp.issparse(source) else _contiguous(source))
+    matrix = Matrix.over(compressed(source, name) if sp.issparse(source) else contiguous(source))
     length = source.shape[not matrix.by_columns]
     reports = matrix.each(lambda start, stop: _inspect(matrix.lines, start, stop, matrix.line_norms), threads)
     if max(largest for largest, _ in reports) >= length and matrix.n_entries:
-        _refuse_index(matrix, name)
+        refuse_index(matrix, name)
     if not matrix.line_norms.max(initial=0) <= MAX_MAGNITUDE**2:
         _check_entries(matrix, name)
     if matrix.is_sparse:
@@ -43,11 +43,11 @@ def canonical_rows(X: Any, name: str = "X") -> Any:
     """X as CSR with sound, sorted and unrepeated indices, copied only if need be. Its values are not checked."""
     source = _two_dimensional(X, name)
     if not sp.issparse(source):
-        return sp.csr_array(_contiguous(source))
-    ours = _compressed(source, name)
+        return sp.csr_array(contiguous(source))
+    ours = compressed(source, name)
     indices, length = ours.indices, ours.shape[ours.format == "csr"]
     if indices.size and not 0 <= indices.min() <= indices.max() < length:
-        _refuse_index(Matrix.over(ours), name)
+        refuse_index(Matrix.over(ours), name)
     rows = ours.tocsr()
     if not rows.has_canonical_format:
         rows = rows.astype(np.float64, copy=True)
@@ -62,20 +62,20 @@ def _two_dimensional(X: Any, name: str) -> Any:
     return source
 
 
-def _contiguous(array: NDArray[Any]) -> NDArray[Any]:
+def contiguous(array: NDArray[Any]) -> NDArray[Any]:
     if array.dtype in _FLOATS and array.flags.forc and array.flags.aligned:
         return array
     return np.array(array, dtype=array.dtype if array.dtype in _FLOATS else np.float64, order="C")
 
 
-def _compressed(X: Any, name: str) -> Any:
+def compressed(X: Any, name: str) -> Any:
     """A CSR or CSC array of our own around X's buffers, with sound pointers. SciPy's conversions trust their input."""
     check_real(X.dtype, name)
     if X.format == "coo":
         for axis, places in (("row", X.row), ("col", X.col)):
             size = X.shape[axis == "col"]
             require((places >= 0) & (places < size), places, f"{name}.{axis}", f"must lie in 0 to {size - 1}")
-        X = sp.coo_array((_contiguous(X.data), (X.row, X.col)), X.shape)
+        X = sp.coo_array((contiguous(X.data), (X.row, X.col)), X.shape)
     elif X.format == "bsr":
         _check_pointers(X, X.shape[0] // X.blocksize[0], name)
         size = X.shape[1] // X.blocksize[1]
@@ -87,7 +87,7 @@ def _compressed(X: Any, name: str) -> Any:
     index_type = X.indices.dtype if X.indices.dtype in _INDICES else np.dtype(np.int64)
     if max(*X.shape, X.indices.size) >= 2**31:
         index_type = np.dtype(np.int64)
-    ours.data, ours.indptr = _contiguous(np.ravel(X.data)), X.indptr.astype(index_type)
+    ours.data, ours.indptr = contiguous(np.ravel(X.data)), X.indptr.astype(index_type)
     ours.indices = np.require(X.indices, index_type, ["C", "A"])
     return ours
 
@@ -143,7 +143,7 @@ def _has_repeats(matrix: Matrix) -> bool:
     return any(matrix.each(lambda start, stop: _finds_repeat(matrix.lines, start, stop, seen), Threads.of(1)))
 
 
-def _refuse_index(matrix: Matrix, name: str) -> NoReturn:
+def refuse_index(matrix: Matrix, name: str) -> NoReturn:
     length, indices = matrix.shape[not matrix.by_columns], matrix.source.indices
     position = np.argmax((indices < 0) | (indices >= length))
     line = np.searchsorted(matrix.source.indptr, position, "right") - 1

@@ -6,7 +6,6 @@ geometry may keep a hidden vector of the same size, which holds what x would los
 """
 
 import abc
-import math
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,6 @@ from numpy.typing import ArrayLike
 
 from fastopt.checks import as_numbers, checked_number, require
 from fastopt.jit import Floats, kernel, method
-from fastopt.mirror_maps.multiplicative import largest_magnitude
 from fastopt.vectors import norm
 
 Geometry = Any
@@ -52,14 +50,7 @@ def is_interpreted(geometry: Geometry) -> bool:
 
 @kernel
 def euclidean_norm(vector: Floats) -> float:
-    """Right even where the squares overflow or underflow."""
-    length = norm(vector)
-    if 1e-140 < length < math.inf:
-        return length
-    largest, total = largest_magnitude(vector), 0.0
-    for j in range(vector.size):
-        total += (vector[j] / largest) ** 2
-    return largest * math.sqrt(total) if 0 < largest < math.inf else largest
+    return norm(vector)
 
 
 def finite_vector(values: ArrayLike, name: str, size: int | None = None) -> Floats:

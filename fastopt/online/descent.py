@@ -15,13 +15,13 @@ from fastopt.losses.protocol import Loss, targets
 from fastopt.mirror_maps import Entropy, Euclidean, MirrorMap
 from fastopt.mirror_maps.protocol import finite_vector, is_interpreted, penalty_at
 from fastopt.online import steps
-from fastopt.online.bounds import mirror_descent_step
 from fastopt.online.learner import NO_POINTS, Learner, Trace, fixed_rate
 from fastopt.online.rounds import Rounds, many_rounds, one_round
 from fastopt.online.saving import described, rebuilt
 from fastopt.online.steps import HIDDEN, HIDDEN_START, PLAYED, SLOPES, START, TALLY, VECTORS, Rule, X
 from fastopt.penalties.protocol import Penalty, Regulariser, everywhere, is_quadratic
 from fastopt.penalties.separable import Separable, uniform
+from fastopt.theory.mirror import mirror_descent_step
 from fastopt.vectors import dot
 
 _LOSS_NAMES = ["portfolio", *(name for name in LOSSES if name != "multinomial")]

@@ -16,10 +16,10 @@ from fastopt.jit import Floats, inline, kernel
 from fastopt.mirror_maps.entropy import checked_distribution
 from fastopt.mirror_maps.multiplicative import SHARPEST, Experts, exponentiate, recentre, reweigh
 from fastopt.online import crew, tree
-from fastopt.online.bounds import mirror_descent_step
 from fastopt.online.learner import NO_POINTS, Learner, Trace, fixed_rate
 from fastopt.online.rounds import Rounds, many_rounds, one_round
 from fastopt.online.tree import LOGS, PLAYED, PRIOR, WEIGHTS
+from fastopt.theory.mirror import mirror_descent_step
 from fastopt.threads import CALL_WORK, MAX_THREADS, Threads
 
 # The tally. Losses are counted in multiples of 1/unit. An expert's total is offset − its log, and the learner's is

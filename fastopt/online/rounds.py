@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fastopt.checks import as_numbers, require
 from fastopt.data.matrix import Matrix
 from fastopt.data.rows import CsrRows, DenseRows
-from fastopt.data.validation import _compressed, _contiguous, _refuse_index
+from fastopt.data.validation import compressed, contiguous, refuse_index
 from fastopt.jit import Integers, frozen, kernel
 from fastopt.mirror_maps.multiplicative import largest_magnitude
 from fastopt.threads import Threads
@@ -56,7 +56,7 @@ def one_round(given: Any, indices: Any, size: int, name: str) -> Rounds:
             if given.format != "csr" or given.indptr[-1] != given.data.size:
                 return many_rounds(given.reshape(1, size), size, name)
             given, indices = given.data, given.indices
-        given = _contiguous(as_numbers(given, name).astype(np.float64, copy=False))
+        given = contiguous(as_numbers(given, name).astype(np.float64, copy=False))
     values = frozen(given)
     rows = DenseRows(values, size) if indices is None else _sparse_row(values, indices, size, name)
     if indices is None and given.shape != (size,):
@@ -83,10 +83,10 @@ def many_rounds(given: Any, size: int, name: str) -> Rounds:
     source = given if sp.issparse(given) else as_numbers(given, name)
     if source.ndim != 2 or source.shape[1] != size:
         raise ValueError(f"{name} must have shape (rounds, {size}), but its shape is {source.shape}")
-    matrix = Matrix.over(_compressed(source, name) if sp.issparse(source) else _contiguous(source))
+    matrix = Matrix.over(compressed(source, name) if sp.issparse(source) else contiguous(source))
     lines: Any = matrix.lines
     if matrix.is_sparse and matrix.n_entries and _largest_index(lines.indices) >= source.shape[not matrix.by_columns]:
-        _refuse_index(matrix, name)
+        refuse_index(matrix, name)
     threads = Threads.of(None)
     lanes = threads.deal(lines.values.size, lambda entries: entries)
     largest = float(np.max(threads.run(lambda _, piece: _largest(lines.values[slice(*piece)]), lanes)))

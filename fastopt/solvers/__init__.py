@@ -8,6 +8,7 @@ from fastopt.solvers.auto import Auto
 from fastopt.solvers.base import Solver
 from fastopt.solvers.cd import CD
 from fastopt.solvers.descent import FISTA, GD
+from fastopt.solvers.mirror import Mirror
 from fastopt.solvers.newton import Newton
 from fastopt.solvers.sag import SAG
 from fastopt.solvers.saga import SAGA
@@ -18,7 +19,7 @@ from fastopt.solvers.svrg import SVRG
 
 SOLVERS: dict[str, Solver] = {
     solver.name: solver
-    for solver in (Auto(), Newton(), CD(), SDCA(), SAGA(), SAG(), SVRG(), GD(), FISTA(), Subgradient(), SGD())
+    for solver in (Auto(), Newton(), CD(), SDCA(), SAGA(), SAG(), SVRG(), GD(), FISTA(), Subgradient(), SGD(), Mirror())
 }
 
 

@@ -1,7 +1,6 @@
 """Proximal gradient descent, x ← prox(y − step·∇f(y)), where y is x, or for FISTA a point ahead of it."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,41 +12,47 @@ from fastopt.backends.spectrum import gram_norm
 from fastopt.certificate import Iterate
 from fastopt.checks import check_choice, checked_flag, checked_number
 from fastopt.elementary import EPSILON, TINY
-from fastopt.jit import Floats, inline, kernel, over_user_code
+from fastopt.jit import Floats, inline, kernel, method, over_user_code
 from fastopt.losses.protocol import Loss, is_smooth, largest_curvature
 from fastopt.objectives import Objective
 from fastopt.oracles import Oracle, assign, clear, evaluate, gradient_at, value_at
-from fastopt.penalties.protocol import Regulariser, is_strongly_convex, prox
-from fastopt.solvers.base import BaseContext, BaseRun, Context, FunctionContext, Solver
+from fastopt.penalties.protocol import Regulariser, is_strongly_convex
+from fastopt.solvers.base import BaseRun, Context, FunctionContext, Solver
+from fastopt.solvers.stochastic.walk import Mover, Proximal, first_memory, move
 from fastopt.threads import Pacer
 from fastopt.vectors import dot
 
-# The rows of the vectors. The gradient is that at Y.
-X, Y, GRADIENT, TRIAL, NEXT_GRADIENT = range(5)
+# The rows of the vectors. The gradient is that at Y. The last two exist only for a mover that keeps a memory.
+X, Y, GRADIENT, TRIAL, NEXT_GRADIENT, MEMORY, NEXT_MEMORY = range(7)
 # The numbers. VALUE is f(y) where backtracking needs it, REFUSED the last value that it refused, and PROGRESS the last
 # step's length squared over its size.
 STEP, MOMENTUM_AGE, VALUE, REFUSED, PROGRESS, PASSES = range(6)
+_LONGEST_STEP = 1e300
 
 
 class Rule(NamedTuple):
-    n_penalised: int
     backtracks: bool
     accelerated: bool
     adapts: bool  # whether momentum restarts, and a backtracked step may grow again
 
 
-@kernel
-def _propose(penalty: Regulariser, n_penalised: int, vectors: Floats, step: float) -> tuple[float, float]:
+@method
+def propose(mover: Mover, vectors: Floats, step: float) -> tuple[float, float]:
     """Fill in the trial point. Return the slope times the move from y, and the move's length squared."""
+    return _propose(mover, vectors, step)
+
+
+@kernel
+def _propose(mover: Proximal, vectors: Floats, step: float) -> tuple[float, float]:
     y, gradient, trial = vectors[Y], vectors[GRADIENT], vectors[TRIAL]
     for j in range(y.size):
-        trial[j] = y[j] - step * gradient[j]
-    prox(penalty, trial[:n_penalised], step)
+        trial[j] = y[j]
+    move(mover, trial, trial, gradient, step)
     linear = moved = 0.0
     for j in range(y.size):
-        move = trial[j] - y[j]
-        linear += gradient[j] * move
-        moved += move * move
+        change = trial[j] - y[j]
+        linear += gradient[j] * change
+        moved += change * change
     return linear, moved
 
 
@@ -62,6 +67,8 @@ def _accept(accelerated: bool, restarts: bool, vectors: Floats, numbers: Floats)
     momentum = (age - 1) / numbers[MOMENTUM_AGE] if accelerated else 0.0
     for j in range(x.size):
         x[j], y[j] = trial[j], trial[j] + momentum * (trial[j] - x[j])
+    for j in range(x.size if len(vectors) > MEMORY else 0):
+        vectors[MEMORY, j] = vectors[NEXT_MEMORY, j]
 
 
 @inline
@@ -75,12 +82,12 @@ def _arrive(oracle: Oracle, rule: Rule, vectors: Floats, numbers: Floats) -> Non
 
 
 @inline
-def _backtrack(oracle: Oracle, penalty: Regulariser, rule: Rule, vectors: Floats, numbers: Floats) -> float:
+def _backtrack(oracle: Oracle, mover: Mover, rule: Rule, vectors: Floats, numbers: Floats) -> float:
     """Halve the step until its parabola lies above the function. Return the progress, or NaN if there can be none."""
     numbers[REFUSED] = 0.0
     while numbers[STEP] > TINY:
         step, start = numbers[STEP], numbers[VALUE]
-        linear, moved = _propose(penalty, rule.n_penalised, vectors, step)
+        linear, moved = propose(mover, vectors, step)
         if not math.isfinite(start + linear):
             break
         if moved == 0:
@@ -95,27 +102,25 @@ def _backtrack(oracle: Oracle, penalty: Regulariser, rule: Rule, vectors: Floats
         if bend <= allowed + noise:
             numbers[VALUE] = value
             if rule.adapts and 3 * max(bend, 10 * noise) < allowed:
-                numbers[STEP] *= 1.5
+                numbers[STEP] = min(1.5 * step, _LONGEST_STEP)
             return moved / step
         numbers[STEP], numbers[REFUSED] = step / 2, value
     return math.nan
 
 
 @kernel
-def _descend(
-    oracle: Oracle, penalty: Regulariser, rule: Rule, vectors: Floats, numbers: Floats, most: int, goal: float
-) -> int:
+def _descend(oracle: Oracle, mover: Mover, rule: Rule, vectors: Floats, numbers: Floats, most: int, goal: float) -> int:
     """Iterate until the progress is down to the goal, or is not finite. Return the number of iterations."""
     for done in range(1, most + 1):
         if rule.backtracks:
-            progress = _backtrack(oracle, penalty, rule, vectors, numbers)
+            progress = _backtrack(oracle, mover, rule, vectors, numbers)
             if rule.accelerated and math.isnan(progress):  # momentum may have carried y out of the function's domain
                 assign(vectors[Y], 1.0, vectors[X])
                 numbers[MOMENTUM_AGE] = 1.0
                 _arrive(oracle, rule, vectors, numbers)
-                progress = _backtrack(oracle, penalty, rule, vectors, numbers)
+                progress = _backtrack(oracle, mover, rule, vectors, numbers)
         else:
-            linear, moved = _propose(penalty, rule.n_penalised, vectors, numbers[STEP])
+            linear, moved = propose(mover, vectors, numbers[STEP])
             progress = moved / numbers[STEP] + 0 * linear
         numbers[PROGRESS] = progress
         if not math.isfinite(progress):
@@ -154,26 +159,21 @@ class GD(Solver):
     def objection_to(self, target: Objective) -> str | None:
         return None if target.smooth else "a smooth function with exact gradients"
 
-    def _rule(self, n_penalised: int, backtracks: bool) -> Rule:
-        return Rule(n_penalised, backtracks, accelerated=False, adapts=True)
+    def _rule(self, backtracks: bool) -> Rule:
+        return Rule(backtracks, accelerated=False, adapts=True)
 
     def start(self, context: Context, iterate: Iterate) -> BaseRun:
         backend, step = context.backend, self.step
         if step is None and (curvature := largest_curvature(backend.loss)) < math.inf:
             step = 1 / max(curvature * gram_norm(backend), 1e-300)
-        rule = self._rule(backend.n_coefficients, step is None or isinstance(step, str))
-        run = _DescentRun(self.name, context, AllRows(backend), rule, iterate.x, lambda x: context.certify(Iterate(x)))
-        value, slopes = run.numbers[VALUE], run.vectors[GRADIENT]
-        # A loss that is never negative has a smoothness of at least ‖gradient‖²/(2·loss).
-        run.numbers[STEP] = _usable(np.divide(2 * value, dot(slopes, slopes))) if rule.backtracks else step
-        return run
+        return self._run(context, Proximal(context.penalty, backend.n_coefficients), iterate.x, step, False)
 
     def start_on(self, context: FunctionContext, x: Floats) -> BaseRun:
-        rule = self._rule(x.size, self.step is None or isinstance(self.step, str))
-        run = _DescentRun(self.name, context, context.oracle, rule, x, context.assessor.assess)
-        length, slopes = math.sqrt(dot(x, x)) or 1.0, run.vectors[GRADIENT]
-        run.numbers[STEP] = _usable(length / np.sqrt(dot(slopes, slopes))) if rule.backtracks else self.step
-        return run
+        return self._run(context, Proximal(context.penalty, x.size), x, self.step, context.target.is_compiled)
+
+    def _run(self, context: Context | FunctionContext, mover: Mover, x: Floats, step: Any, compiled: bool) -> BaseRun:
+        fixed = None if step is None or isinstance(step, str) else float(step)
+        return _DescentRun(self.name, context, mover, self._rule(fixed is None), x, fixed, compiled)
 
 
 @dataclass(frozen=True)
@@ -193,42 +193,50 @@ class FISTA(GD):
         super().__post_init__()
         checked_flag(self.restart, "restart")
 
-    def _rule(self, n_penalised: int, backtracks: bool) -> Rule:
-        return Rule(n_penalised, backtracks, accelerated=True, adapts=bool(self.restart))
+    def _rule(self, backtracks: bool) -> Rule:
+        return Rule(backtracks, accelerated=True, adapts=bool(self.restart))
 
 
-def _usable(step: float) -> float:
-    return step if 0 < step < math.inf else 1.0
+def backtracking_run(name: str, context: Context | FunctionContext, mover: Mover, x: Floats, compiled: bool) -> BaseRun:
+    """Plain descent by another mover's steps."""
+    return _DescentRun(name, context, mover, Rule(backtracks=True, accelerated=False, adapts=True), x, None, compiled)
 
 
 class _DescentRun(BaseRun):
     def __init__(
-        self, name: str, context: BaseContext, oracle: Oracle, rule: Rule, x: Floats, certify: Callable[[Floats], Any]
-    ) -> None:
+        self, name: str, context: Context | FunctionContext, mover: Mover, rule: Rule, x: Floats, step: float | None,
+        compiled: bool,
+    ) -> None:  # fmt: skip
         super().__init__(name)
-        self._context, self._oracle, self._rule, self._certify = context, oracle, rule, certify
-        self.vectors, self.numbers, self._pacer = np.zeros((5, x.size)), np.zeros(6), Pacer()
-        self.vectors[X], self.vectors[Y], self.numbers[MOMENTUM_AGE] = x, x, 1.0
-        self._on_data = isinstance(context, Context)
+        self._context, self._mover, self._rule = context, mover, rule
+        self._loop, self._pacer = over_user_code(_descend, compiled), Pacer()
+        self._vectors = vectors = np.zeros((MEMORY if isinstance(mover, Proximal) else NEXT_MEMORY + 1, x.size))
+        self._numbers = numbers = np.zeros(6)
+        vectors[X], vectors[Y], vectors[MEMORY:], numbers[MOMENTUM_AGE] = x, x, first_memory(mover, x), 1.0
+        slopes = vectors[GRADIENT]
         if isinstance(context, FunctionContext):
-            self._loop = over_user_code(_descend, context.target.is_compiled)
-            self.numbers[VALUE], self.vectors[GRADIENT] = context.assessor.evaluate(x)
+            self._oracle = context.oracle
+            numbers[VALUE], slopes[:] = context.assessor.evaluate(x)
+            guess = (math.sqrt(dot(x, x)) or 1.0) / np.sqrt(dot(slopes, slopes))
         else:
-            self._loop = over_user_code(_descend, False)
-            self.numbers[VALUE] = evaluate(oracle, x, self.vectors[GRADIENT])
+            self._oracle = AllRows(context.backend)
+            numbers[VALUE] = evaluate(self._oracle, x, slopes)
+            guess = 2 * numbers[VALUE] / dot(slopes, slopes)  # at least 1/L, since the loss is never negative
+        numbers[STEP] = step or (guess if 0 < guess < math.inf else 1.0)
         # The error goes as the gradient's length, or under a strongly convex penalty as its square.
         self._power = 1 if is_strongly_convex(context.penalty) else 2
 
     def leap(self, most: int, goal: float) -> tuple[int, float]:
-        vectors, numbers, size = self.vectors, self.numbers, abs(self._context.objective) or 1.0
-        state = self._oracle, self._context.penalty, self._rule, vectors, numbers
+        vectors, numbers, size = self._vectors, self._numbers, abs(self._context.objective) or 1.0
+        state = self._oracle, self._mover, self._rule, vectors, numbers
         with self._pacer.piece(most) as length:
             done = self._loop(*state, length, min(goal, 1e100) ** self._power * size)
         self.passes, self.stalled = numbers[PASSES], numbers[PROGRESS] == 0
         if not math.isfinite(numbers[PROGRESS]):
-            outputs = () if self._on_data else (vectors[GRADIENT], numbers[[VALUE, REFUSED]])
+            outputs = () if isinstance(self._context, Context) else (vectors[GRADIENT], numbers[[VALUE, REFUSED]])
             self.ending = fault_of(vectors[Y], *outputs)
         return done, (numbers[PROGRESS] / size) ** (1 / self._power)
 
     def certificate(self) -> Any:
-        return self._certify(self.vectors[X].copy())
+        context, x = self._context, self._vectors[X].copy()
+        return context.certify(Iterate(x)) if isinstance(context, Context) else context.assessor.assess(x)

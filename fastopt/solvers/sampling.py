@@ -49,7 +49,7 @@ def shuffled(rows: Integers, rng: np.random.Generator, block: int = 1) -> Intege
 def checked_sampling(sampling: Any) -> str | Floats:
     """A name, or probabilities that need not sum to one."""
     if isinstance(sampling, str) or not np.ndim(sampling):
-        check_choice(sampling, "sampling, if not probabilities,", ("auto", "uniform", "shuffled", "importance"))
+        check_choice(sampling, "sampling", ("auto", "uniform", "shuffled", "importance"))
         return sampling
     chances = per_item(sampling, "sampling", item="row")
     require((chances >= 0) & (chances <= MAX_MAGNITUDE), chances, "sampling", "must be finite and not negative")

@@ -17,7 +17,7 @@ from fastopt.schedules import FixedHorizon, Step, check_step, schedule_of
 from fastopt.solvers.base import MAX_EPOCHS, BaseRun, Context, FunctionContext, Solver
 from fastopt.solvers.sampling import MAX_BATCH, checked_sampling, is_named, row_sampler, term_sampler
 from fastopt.solvers.stochastic.on_data import calibration_for, trajectory_for
-from fastopt.solvers.stochastic.runs import sampled_run
+from fastopt.solvers.stochastic.runs import SampledRun
 from fastopt.solvers.stochastic.trajectory import AVERAGES
 from fastopt.solvers.stochastic.walk import AdaGrad, Proximal, Walk, first_distance
 from fastopt.vectors import dot
@@ -50,7 +50,7 @@ class SGD(Solver):
 
     def __post_init__(self) -> None:
         check_step(self.step)
-        check_choice(self.average, "average", ("auto", *AVERAGES))
+        check_choice(self.average, "average", AVERAGES)
         self.__dict__["sampling"] = checked_sampling(self.sampling)
         self.__dict__["batch_size"] = checked_count(self.batch_size, "batch_size", 1, MAX_BATCH)
         self.__dict__["adagrad"] = checked_flag(self.adagrad, "adagrad")
@@ -74,10 +74,6 @@ class SGD(Solver):
     def default_epochs(self, n_terms: int) -> int:
         return min(max(_DEFAULT_DRAWS // n_terms, _LEAST_EPOCHS), MAX_EPOCHS)
 
-    @property
-    def kept_average(self) -> str:
-        return "linear" if self.average == "auto" else self.average
-
     def start(self, context: Context, iterate: Iterate) -> BaseRun:
         backend, penalty = context.backend, context.penalty
         sampler = row_sampler(self.sampling, backend, context.rng)
@@ -86,7 +82,7 @@ class SGD(Solver):
             self, iterate.x, backend.width, backend.fit_intercept, penalty, calibration_for(self, backend, penalty),
             n_steps * context.max_epochs,
         )  # fmt: skip
-        return sampled_run(self.name, context, trajectory, sampler, self.average == "auto")
+        return SampledRun(self.name, context, trajectory, sampler)
 
     def start_on(self, context: FunctionContext, x: Floats) -> BaseRun:
         target, penalty = context.target, context.penalty
@@ -94,8 +90,8 @@ class SGD(Solver):
         horizon = math.ceil(target.n_terms / self.batch_size) * context.max_epochs
         walk = Walk(
             x, AdaGrad(penalty) if self.adagrad else Proximal(penalty, x.size),
-            None if step is None else schedule_of(step, horizon), self.kept_average, self.batch_size,
+            None if step is None else schedule_of(step, horizon), self.average, self.batch_size,
             target.is_compiled, first_distance(penalty, x, math.sqrt(dot(x, x)) or 1.0),
         )  # fmt: skip
         sampler = term_sampler(self.sampling, target.n_terms, context.rng)
-        return sampled_run(self.name, context, walk, sampler, self.average == "auto")
+        return SampledRun(self.name, context, walk, sampler)

@@ -12,7 +12,7 @@ from fastopt.penalties.protocol import Regulariser
 from fastopt.schedules import Step, check_step, schedule_of
 from fastopt.solvers.base import BaseContext, BaseRun, Context, FunctionContext, Solver
 from fastopt.solvers.stochastic.calibration import calibrate
-from fastopt.solvers.stochastic.runs import exact_run
+from fastopt.solvers.stochastic.runs import ExactRun
 from fastopt.solvers.stochastic.trajectory import AVERAGES
 from fastopt.solvers.stochastic.walk import Proximal, Walk, first_distance
 from fastopt.vectors import dot
@@ -24,7 +24,7 @@ class Subgradient(Solver):
 
     name = "subgradient"
     step: Step | None = None
-    average: str = "linear"
+    average: str = "auto"
 
     def __post_init__(self) -> None:
         check_step(self.step)
@@ -43,10 +43,10 @@ class Subgradient(Solver):
 
     def start(self, context: Context, iterate: Iterate) -> BaseRun:
         scale = calibrate(context.backend).distance
-        return exact_run(
+        return ExactRun(
             self.name, context, self._walk(context, iterate.x, context.backend.n_coefficients, scale, False)
         )
 
     def start_on(self, context: FunctionContext, x: Floats) -> BaseRun:
         walk = self._walk(context, x, x.size, math.sqrt(dot(x, x)) or 1.0, context.target.is_compiled)
-        return exact_run(self.name, context, walk)
+        return ExactRun(self.name, context, walk)

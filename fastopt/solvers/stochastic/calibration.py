@@ -14,7 +14,7 @@ from fastopt.backends.cpu import CpuBackend
 from fastopt.backends.spectrum import gram_norm
 from fastopt.data.rows import Rows, entry, span
 from fastopt.jit import Floats, Integers, formula, kernel
-from fastopt.losses.protocol import weighted_quantile
+from fastopt.losses.protocol import is_smooth, weighted_quantile
 from fastopt.schedules import Schedule
 
 _SAMPLED_ROWS = 2048
@@ -24,6 +24,9 @@ _SIZE_RATIO, _ALIKE, _LARGEST_LEVEL = 4.0, 8.0, 30
 _RARITY_RATIO, _RAREST = 16.0, 3
 # The first step over the one that fits a row; the visits that it lasts; and the share of a penalty's 1/k decay.
 _BOLDNESS, _PLATEAU, _PENALTY_SHARE = 3.0, 20.0, 0.7
+# At a kink or on a boundary the error is of the first order in the step, and a batch is hardly damped by its
+# implicit step. Such steps decay faster, as k^(3/4).
+_HASTE = 0.1
 
 
 class Calibration(NamedTuple):
@@ -34,6 +37,7 @@ class Calibration(NamedTuple):
     curvature: float
     score_scale: float  # how far the scores have to move
     overlap: float  # how nearly parallel the rows are, if that matters; at most 1
+    haste: float
 
     @property
     def distance(self) -> float:
@@ -52,9 +56,10 @@ class Calibration(NamedTuple):
         growth = _frequencies(rarities)[:, None] / (_PLATEAU * batch_size)
         ridge = _PENALTY_SHARE * np.append(l2 + l1 * sizes / self.distance, 0)[:, None]
 
+        classes = np.hstack([stiffness, first, growth, growth * batch_size**2 * self.haste, ridge])
+
         def steps(k: Floats) -> Floats:
-            out = np.empty((len(ridge), k.size))
-            _fill_steps(k, np.hstack([stiffness, first, growth, ridge]), out)
+            _fill_steps(k, classes, out := np.empty((len(classes), k.size)))
             return out
 
         return steps
@@ -63,14 +68,15 @@ class Calibration(NamedTuple):
 @kernel
 def _fill_steps(k: Floats, classes: Floats, out: Floats) -> None:
     for kind in range(len(classes)):
-        stiffness, first, growth, ridge = classes[kind, 0], classes[kind, 1], classes[kind, 2], classes[kind, 3]
+        stiffness, first, growth = classes[kind, 0], classes[kind, 1], classes[kind, 2]
+        late, ridge = classes[kind, 3], classes[kind, 4]
         for t in range(k.size):
-            out[kind, t] = _step(k[t], stiffness, first, growth, ridge)
+            out[kind, t] = _step(k[t], stiffness, first, growth, late, ridge)
 
 
 @formula
-def _step(k: float, stiffness: float, first: float, growth: float, ridge: float) -> float:
-    return 1 / (stiffness * math.sqrt(first + growth * k) + ridge * k)
+def _step(k: float, stiffness: float, first: float, growth: float, late: float, ridge: float) -> float:
+    return 1 / (stiffness * math.sqrt(first + growth * k * (1 + math.sqrt(late * k) if late > 0 else 1.0)) + ridge * k)
 
 
 def _frequencies(rarities: Integers) -> Floats:
@@ -87,7 +93,9 @@ def _add_moments(rows: Rows, picks: Integers, squares: Floats, counts: Floats) -
             counts[j] += x != 0
 
 
-def calibrate(backend: CpuBackend, by_column: bool = False, in_batches: bool = False) -> Calibration:
+def calibrate(
+    backend: CpuBackend, by_column: bool = False, in_batches: bool = False, in_ball: bool = False
+) -> Calibration:
     counted = np.flatnonzero(backend.samples.weights)
     picks = counted[np.linspace(0, counted.size - 1, min(counted.size, _SAMPLED_ROWS)).astype(np.intp)]
     squares, counts = np.zeros((2, backend.n_features))
@@ -103,16 +111,12 @@ def calibrate(backend: CpuBackend, by_column: bool = False, in_batches: bool = F
         levels[seen] = np.clip(np.round(powers * apart), -_LARGEST_LEVEL, _LARGEST_LEVEL)
     row_norm = np.sum(squares[seen] / (typical * _SIZE_RATIO ** levels[seen]) ** 2) / picks.size + backend.fit_intercept
     z = backend.scores(backend.with_best_intercept(backend.zeros()))
-    curvature, overlap = backend.typical_curvature(z), 1.0
+    curvature, overlap = backend.typical_curvature(z) * backend.width, 1.0
     score_scale = math.sqrt(2 * backend.value(z) / curvature)
     if in_batches and row_norm and not rarities[seen].any():  # otherwise the columns' frequencies tell more
         overlap = min(gram_norm(backend, np.append(1 / (typical * _SIZE_RATIO**levels), 1)) / row_norm, 1.0)
-    return Calibration(
-        levels,
-        rarities,
-        typical,
-        row_norm or 1.0,
-        curvature,
+    score_scale, haste = (
         score_scale if 0 < score_scale < math.inf else 1.0,
-        overlap,
+        _HASTE * (in_ball or in_batches or not is_smooth(backend.loss)),
     )
+    return Calibration(levels, rarities, typical, row_norm or 1.0, curvature, score_scale, overlap, haste)

@@ -179,7 +179,7 @@ class Thresholded(NamedTuple):
             scale = clocks[NEXT_SCALE, kind]
             level = clip(soft_threshold(level, l1 * pace), lower / scale, upper / scale)
             level += math.copysign(l1 * pace, level) if level != 0 else 0.0
-        new = level + math.copysign(owed, level) if level != 0 else 0.0
+        new = level + math.copysign(owed, level) if abs(level) > l1 * pace or (self.is_bounded and level != 0) else 0.0
         self.marks[c] = new
         if self.remainders.size > 0:
             opening = new * clocks[SCALE_SUM, kind] - math.copysign(l1, new) * clocks[DRIFT_SUM, kind]

@@ -49,7 +49,7 @@ def _has_sparse_steps(penalty: Regulariser) -> bool:
 def calibration_for(settings: Any, backend: CpuBackend, penalty: Regulariser) -> Calibration:
     default = settings.step is None and not settings.adagrad and _has_sparse_steps(penalty)
     return calibrate(
-        backend, by_column=default and is_separable(penalty), in_batches=default and settings.batch_size > 1
+        backend, default and is_separable(penalty), default and settings.batch_size > 1, isinstance(penalty, Ball)
     )
 
 
@@ -58,7 +58,7 @@ def trajectory_for(
     horizon: int | None,
 ) -> Trajectory:  # fmt: skip
     """Its source is `DrawnRows`."""
-    size, batch_size, average = x.size - n_scores, settings.batch_size, settings.kept_average
+    size, batch_size, average = x.size - n_scores, settings.batch_size, settings.average
     step = settings.step or (calibration.distance if settings.adagrad else None)
     given = None if step is None else schedule_of(step, horizon)
     rule = Rule(batch_size, fit_intercept, settings.adagrad, implicit=given is None)

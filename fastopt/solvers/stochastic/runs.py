@@ -1,18 +1,17 @@
 """Trajectories as runs, along whole subgradients or sampled ones, and their certificates."""
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastopt.assessment import Cut
+from fastopt.assessment import Assessment, Cut
 from fastopt.backends.cpu import CpuBackend
 from fastopt.backends.oracles import drawn_rows
 from fastopt.certificate import Iterate, penalty_of
 from fastopt.jit import Floats, Integers, kernel
-from fastopt.objectives import FiniteSum
-from fastopt.oracles import Oracle, evaluate
+from fastopt.objectives import FiniteSum, StochasticObjective
+from fastopt.oracles import Oracle, evaluate, gradient_at
 from fastopt.penalties.protocol import feasible
 from fastopt.solvers.base import BaseRun, Context, FunctionContext
 from fastopt.solvers.sampling import Sampler
@@ -55,33 +54,47 @@ class _MeanCut(NamedTuple):
         _add_cut(self.means, self.calls, evaluate(self.oracle, x, out), x, out)
 
 
-def exact_run(name: str, context: Context | FunctionContext, walk: Walk) -> BaseRun:
+class _Exact(NamedTuple):
+    """Keeps a finite sum from drawing its terms."""
+
+    oracle: Oracle
+
+    def gradient_at(self, x: Floats, out: Floats) -> None:
+        gradient_at(self.oracle, x, out)
+
+
+def _answer(context: Context, trajectory: Trajectory) -> Iterate:
+    backend, size = context.backend, context.backend.n_coefficients
+    found = []
+    for x in trajectory.candidates():
+        x[:size] = feasible(context.penalty, x[:size])
+        objective = backend.value(z := backend.scores(x)) + penalty_of(context.penalty, x[:size])
+        found.append((np.nan_to_num(objective, nan=math.inf), Iterate(x, z)))
+    return min(found, key=lambda pair: pair[0])[1]
+
+
+def _assess(context: FunctionContext, trajectory: Trajectory, cut: Cut | None = None) -> Assessment:
+    """A noisy objective's values may be noisy too, so they do not choose."""
+    points = [trajectory.point()] if isinstance(context.target, StochasticObjective) else trajectory.candidates()
+    assessments = (context.assessor.assess(feasible(context.penalty, x), cut) for x in points)
+    return min(assessments, key=lambda assessment: assessment.objective)
+
+
+class ExactRun(BaseRun):
     """A walk along whole subgradients, one an epoch."""
-    calls, penalty = np.zeros(1), context.penalty
-    if isinstance(context, Context):
-        backend = context.backend
-        duals = _MeanDual(backend, np.zeros(backend.n_rows * backend.width), calls)
 
-        def certify(x: Floats) -> Any:
-            x[: backend.n_coefficients] = feasible(penalty, x[: backend.n_coefficients])
-            own = context.certify(Iterate(x))
-            mean = context.certify(Iterate(x, own.scores, duals.dual.copy())) if calls[0] else own
-            return min(own, mean, key=lambda certificate: certificate.error)
-
-        return _ExactRun(name, walk, duals, certify)
-    cuts = _MeanCut(context.oracle, np.zeros(context.target.x0.size + 1), calls)
-
-    def assess(x: Floats) -> Any:
-        return context.assessor.assess(feasible(penalty, x), Cut(cuts.means[-1], cuts.means[:-1]) if calls[0] else None)
-
-    return _ExactRun(name, walk, cuts if context.assessor.has_gaps else context.oracle, assess)
-
-
-class _ExactRun(BaseRun):
-    def __init__(self, name: str, walk: Walk, oracle: Oracle, certify: Callable[[Floats], Any]) -> None:
+    def __init__(self, name: str, context: Context | FunctionContext, walk: Walk) -> None:
         super().__init__(name)
-        self._walk, self._oracle, self._certify = walk, oracle, certify
-        self._pacer = Pacer()
+        self._context, self._walk, self._pacer = context, walk, Pacer()
+        self._oracle: Oracle
+        if isinstance(context, Context):
+            self._oracle = _MeanDual(
+                context.backend, np.zeros(context.backend.n_rows * context.backend.width), np.zeros(1)
+            )
+        elif context.assessor.has_gaps:
+            self._oracle = _MeanCut(context.oracle, np.zeros(context.target.x0.size + 1), np.zeros(1))
+        else:
+            self._oracle = _Exact(context.oracle)
 
     def leap(self, most: int, goal: float) -> tuple[int, float]:
         with self._pacer.piece(most) as length:
@@ -91,50 +104,27 @@ class _ExactRun(BaseRun):
         return done, 1.0  # no guess, so the checks come at each doubling
 
     def certificate(self) -> Any:
-        return self._certify(self._walk.point())
+        context, oracle, has_mean = self._context, self._oracle, self.passes and not self.ending
+        if isinstance(context, FunctionContext):
+            known = has_mean and isinstance(oracle, _MeanCut)
+            return _assess(context, self._walk, Cut(oracle.means[-1], oracle.means[:-1]) if known else None)
+        own = context.certify(answer := _answer(context, self._walk))
+        mean = context.certify(answer._replace(dual=oracle.dual.copy())) if has_mean else own
+        return min(own, mean, key=lambda certificate: certificate.error)
 
 
-def sampled_run(
-    name: str, context: Context | FunctionContext, trajectory: Trajectory, sampler: Sampler, may_be_last: bool = False
-) -> BaseRun:
-    """An epoch draws each row once, on average, in whole batches. `may_be_last` lets the last point beat the mean."""
-    penalty = context.penalty
-    if isinstance(context, FunctionContext):
-        oracle = (
-            context.oracle._replace(gains=sampler.gains) if isinstance(context.target, FiniteSum) else context.oracle
-        )
+class SampledRun(BaseRun):
+    """An epoch draws each row once, on average, in whole batches."""
 
-        def assess(points: list[Floats]) -> Any:
-            assessments = (context.assessor.assess(feasible(penalty, x)) for x in points)
-            return min(assessments, key=lambda assessment: assessment.objective)
-
-        return _SampledRun(
-            name, trajectory, oracle, sampler, assess, may_be_last and isinstance(context.target, FiniteSum)
-        )
-    backend, size = context.backend, context.backend.n_coefficients
-
-    def objective(iterate: Iterate) -> float:
-        assert iterate.scores is not None
-        return np.nan_to_num(backend.value(iterate.scores) + penalty_of(penalty, iterate.x[:size]), nan=math.inf)
-
-    def certify(points: list[Floats]) -> Any:
-        for x in points:
-            x[:size] = feasible(penalty, x[:size])
-        iterates = [Iterate(x, backend.scores(x)) for x in points]
-        return context.certify(min(iterates, key=objective) if iterates[1:] else iterates[0])
-
-    return _SampledRun(name, trajectory, drawn_rows(backend, sampler.gains), sampler, certify, may_be_last)
-
-
-class _SampledRun(BaseRun):
-    def __init__(
-        self, name: str, trajectory: Trajectory, source: Any, sampler: Sampler, certify: Callable[[list[Floats]], Any],
-        may_be_last: bool,
-    ) -> None:  # fmt: skip
+    def __init__(self, name: str, context: Context | FunctionContext, trajectory: Trajectory, sampler: Sampler) -> None:
         super().__init__(name)
-        self._trajectory, self._source, self._sampler = trajectory, source, sampler
-        self._certify, self._may_be_last = certify, may_be_last
+        self._context, self._trajectory, self._sampler = context, trajectory, sampler
         self._n_draws = math.ceil(sampler.rows.size / trajectory.batch_size) * trajectory.batch_size
+        if isinstance(context, Context):
+            self._source: Oracle = drawn_rows(context.backend, sampler.gains)
+        else:
+            has_terms = isinstance(context.target, FiniteSum)
+            self._source = context.oracle._replace(gains=sampler.gains) if has_terms else context.oracle
 
     def leap(self, most: int, goal: float) -> tuple[int, float]:
         if not self._trajectory.advance(self._source, self._sampler.draw(self._n_draws)):
@@ -143,5 +133,6 @@ class _SampledRun(BaseRun):
         return 1, 1e-2 / self.passes**2  # hopeful, so that the first checks come early enough
 
     def certificate(self) -> Any:
-        last = [self._trajectory.sums()[0]] if self._may_be_last and self.passes else []
-        return self._certify([self._trajectory.point(), *last])
+        if isinstance(context := self._context, FunctionContext):
+            return _assess(context, self._trajectory)
+        return context.certify(_answer(context, self._trajectory))

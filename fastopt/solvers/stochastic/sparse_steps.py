@@ -217,5 +217,5 @@ def lazy_store(penalty: Regulariser, size: int, classes: Integers, l2: Floats, a
 
 
 def adagrad_store(penalty: Separable, size: int, average: str, step: float) -> Store:
-    base, slope = {"last": (0.0, 0.0), "linear": (0.0, 1.0), "step": (step, 0.0)}.get(average, (1.0, 0.0))
+    base, slope = (0.0, 1.0) if average in ("auto", "linear") else ({"last": 0.0, "step": step}.get(average, 1.0), 0.0)
     return adagrad.AdaGradStore(aligned_table(size, 4), lazy.OneClass(), np.zeros(3), penalty, base, slope)

@@ -10,7 +10,7 @@ from fastopt.schedules import Schedule
 from fastopt.status import Status
 from fastopt.threads import Pacer
 
-AVERAGES = ("last", "uniform", "step", "linear", "tail")
+AVERAGES = ("auto", "last", "uniform", "step", "linear", "tail")
 # The tally: the steps taken, the average's total weight, and that of the earlier part of a tail.
 TAKEN, WEIGHT, EARLIER_WEIGHT = range(3)
 _LONGEST_PIECE = 1 << 16
@@ -65,7 +65,11 @@ class Trajectory(abc.ABC):
     def _weights(self, numbers: Floats, steps: Floats) -> Floats:
         if self.average == "step":
             return steps.reshape(-1, numbers.size)[0]
-        return numbers if self.average == "linear" else np.full(numbers.size, float(self.average != "last"))
+        return numbers if self.average in ("auto", "linear") else np.full(numbers.size, float(self.average != "last"))
+
+    def candidates(self) -> list[Floats]:
+        """The points of which the one with the lowest objective is the answer."""
+        return [self.point(), self.sums()[0]] if self.average == "auto" and self.n_steps else [self.point()]
 
     def point(self) -> Floats:
         """The answer so far. Rounding may have taken it just outside the constraints."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastopt.assessment import fault_of
 from fastopt.jit import Floats, Integers, formula, kernel, method, over_user_code
-from fastopt.oracles import Oracle, estimate
+from fastopt.oracles import Oracle, add_to, clear, estimate
 from fastopt.penalties.protocol import Regulariser, minimiser, prox, reach
 from fastopt.schedules import Schedule
 from fastopt.solvers.stochastic.trajectory import WEIGHT, Trajectory
@@ -105,12 +105,23 @@ def _step(mover: Mover, rule: Rule, vectors: Floats, tally: Floats, learnt: Floa
         step *= learnt[DISTANCE] / math.sqrt(learnt[SQUARES]) if learnt[SQUARES] > 0 else learnt[DISTANCE]
         weight = step if rule.weighs_by_step else weight
     tally[WEIGHT] += weight
-    for j in range(x.size if weight > 0 else 0):
-        total[j] += weight * x[j]
+    if weight > 0:
+        add_to(total, weight, x)
     move(mover, x, vectors[MEMORY], gradient, step)
-    for j in range(x.size):
-        gradient[j] = 0.0
+    clear(gradient)
     return True
+
+
+# For a mover that calls plain Python, in place of `take_step`.
+interpreted_step = over_user_code(_step, False)
+
+
+@method
+def take_step(
+    mover: Mover, rule: Rule, vectors: Floats, tally: Floats, learnt: Floats, step: float, weight: float
+) -> bool:
+    """Count the point towards the average and move, unless the gradient is not finite."""
+    return _step(mover, rule, vectors, tally, learnt, step, weight)
 
 
 @kernel
@@ -120,7 +131,7 @@ def _walk(
 ) -> int:  # fmt: skip
     for t in range(steps.size):
         estimate(oracle, vectors[X], order[t * rule.batch_size : (t + 1) * rule.batch_size], vectors[GRADIENT])
-        if not _step(mover, rule, vectors, tally, learnt, steps[t], weights[t]):
+        if not take_step(mover, rule, vectors, tally, learnt, steps[t], weights[t]):
             return t
     return steps.size
 
