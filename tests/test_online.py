@@ -154,7 +154,9 @@ def test_strongly_convex_regret(adversarial):
     assert true <= theory.strongly_convex_regret(m, 2 * m, t) < regret(30 * m)[0]
 
 
-@pytest.mark.parametrize("mirror_map", [Entropy(), Euclidean(fo.L1Ball(1)), Euclidean(fo.Box(-1, 1))], ids=repr)
+@pytest.mark.parametrize(
+    "mirror_map", [Entropy(), *map(Euclidean, (fo.L1Ball(1), fo.L2Ball(1), fo.Box(-1, 1)))], ids=repr
+)
 @pytest.mark.parametrize("scale", [1e-250, 1e300])
 def test_default_step_has_no_units(mirror_map, scale):
     gradients = np.r_[np.zeros((2, N)), np.random.default_rng(0).standard_normal((50, N))]
