@@ -200,8 +200,9 @@ class VarianceReducedRun(Run):
         weights = backend.samples.weights
         self.counted = np.flatnonzero(weights)
 
-        # The intercept steps as the coefficient of a constant column on the scale of the others.
-        intercept_scale = backend.fit_intercept * (backend.mean_row_norm() / 4 or 1.0)
+        # The intercept steps as the coefficient of a constant column on the scale of the others. Every row of a
+        # batch pulls on it alike, so there it is smaller, or it would hold the step down.
+        intercept_scale = backend.fit_intercept * (backend.mean_row_norm() / 4 or 1.0) / min(batch_size, 10)
         if settings.step is not None:
             intercept_scale = float(backend.fit_intercept)
         self._curvature = self._curvatures(iterate)

@@ -1,9 +1,9 @@
-"""A store for AdaGrad. A column's step is constant between its visits, so it catches up in a logarithm of the gap."""
+"""A store for AdaGrad. A column's step is constant between its visits, so it catches up in closed form."""
 
 import math
 from typing import NamedTuple
 
-from fastopt.elementary import clip
+from fastopt.elementary import clip, exp, log1p
 from fastopt.jit import Floats, formula, inline, prefetch, signed
 from fastopt.penalties.separable import Separable, terms
 from fastopt.solvers.stochastic.lazy import OneClass
@@ -13,6 +13,9 @@ from fastopt.solvers.stochastic.walk import adagrad_step
 VALUE, TOTAL, SQUARES, SEEN = range(4)
 # The numbers: the steps taken, their size, and the weight of the one under way.
 TAKEN, STEP, WEIGHT = range(3)
+# Below the limit, so many terms of a binomial series are exact to rounding.
+_SERIES_LIMIT, _SERIES_TERMS = 0.25, 10
+_RECIPROCALS = tuple(1 / max(k, 1) for k in range(_SERIES_TERMS + 4))
 
 
 class AdaGradStore(NamedTuple):
@@ -69,27 +72,34 @@ def _caught_up(store: AdaGradStore, c: int) -> tuple[float, float]:
     cut, rate, moving = step * l1, step * l2, count
     if size - count * (cut + rate * size) < rest and cut + rate * rest > 0:  # it may come to rest on the way
         straight = (size - rest) / (cut + rate * rest)
-        steps_left = math.log1p(rate * straight) / math.log1p(rate) if rate > 0 else straight
+        steps_left = log1p(rate * straight) / log1p(rate) if rate > 0 else straight
         moving = float(signed(steps_left) + 1) if steps_left < count else count
-    size, gained = _shrink(size, cut, 1 / (1 + rate), signed(moving), first, store.slope)
+    size, gained = _shrink(size, cut, rate, moving, first, store.slope)
     gained += rest * _total_weight(first + store.slope * moving, store.slope, count - moving)
     return math.copysign(max(size, rest), w), total + math.copysign(gained, w)
 
 
-@inline
-def _shrink(size: float, cut: float, kept: float, count: int, weight: float, slope: float) -> tuple[float, float]:
-    """Repeat size ← kept·(size − cut), and sum the sizes before each repeat under rising weights.
+@formula
+def _shrink(size: float, cut: float, rate: float, n: float, weight: float, slope: float) -> tuple[float, float]:
+    """Repeat size ← (size − cut)/(1 + rate) n times, and sum the sizes before each repeat under rising weights.
 
-    After i repeats the size is aᵢ·size − bᵢ·cut. A block of n repeats is known by aₙ and bₙ, and the sums over i < n of
-    aᵢ, bᵢ, i·aᵢ and i·bᵢ. Blocks double with no subtraction, which closed forms would need.
+    All follows from the nth power of 1/(1 + rate), and from the first, second and third running sums of its powers.
+    Each is a binomial coefficient less `lost` times the next, which is used in whichever direction does not cancel.
     """
-    n, a, b, a_sum, b_sum, a_moment, b_moment, total = 1.0, kept, kept, 1.0, 0.0, 0.0, 0.0, 0.0
-    while count:
-        used = float(count & 1)
-        total += used * (weight * (size * a_sum - cut * b_sum) + slope * (size * a_moment - cut * b_moment))
-        size, weight = a * size - b * cut if used else size, weight + used * slope * n
-        later = a_moment + n * a_sum
-        a_moment, b_moment = a_moment + a * later, 2 * b_moment + n * b_sum + b * later
-        a_sum, b_sum = a_sum * (1 + a), 2 * b_sum + b * a_sum
-        n, a, b, count = 2 * n, a * a, b * (1 + a), count >> 1
-    return size, total
+    kept = 1 / (1 + rate)
+    lost, pairs = rate * kept, n * (n - 1) / 2
+    if n * lost < _SERIES_LIMIT:
+        third = 1.0
+        for m in range(_SERIES_TERMS + 2, 2, -1):
+            third = 1 - third * (lost * (n - m) * _RECIPROCALS[m + 1])
+        third *= pairs * (n - 2) * _RECIPROCALS[3]
+        second = pairs - lost * third
+        first = n - lost * second
+        power = 1 - lost * first
+    else:
+        power, inverse = exp(-n * log1p(rate)), 1 / lost
+        first = (1 - power) * inverse
+        second = (n - first) * inverse
+        third = (pairs - second) * inverse
+    total, moment = size * first - cut * kept * second, size * second - cut * kept * third
+    return size * power - cut * kept * first, (weight + slope * (n - 1)) * total - slope * moment
