@@ -15,7 +15,7 @@ import fastopt
 from fastopt.checks import check_type, checked_count
 from fastopt.data.validation import canonical_rows
 from fastopt.files.atomic import FilePath, checked_path, replacing
-from fastopt.files.dataset import only_columns
+from fastopt.files.dataset import guessed_base, only_columns
 from fastopt.files.json_text import to_json
 from fastopt.jit import Floats, Integers
 from fastopt.losses import LOSSES, loss_name
@@ -71,6 +71,13 @@ class Model:
         return self.result.predict_proba(self.fitted_columns(X), offset)
 
     def fitted_columns(self, X: Any) -> Any:
+        # The width may match by chance. With no base to go by, only an index 0 proves one.
+        if (guess := guessed_base(X)) not in (None, self.index_base or 0):
+            own = "was saved without one" if self.index_base is None else f"has the base {self.index_base}"
+            raise ValueError(
+                f"the data's index base was guessed to be {guess}, but the model {own}, so its columns may be shifted; "
+                "read or convert it with the training data's (index_base, or --index-base)"
+            )
         if self.columns is None:
             return X
         if (rows := canonical_rows(X)).shape[1] != self.n_features:

@@ -134,6 +134,32 @@ def test_a_test_file_is_read_with_the_models_base_and_width(run, monkeypatch):
     assert "from 0 or from 1" in run("predict model test.svm", 1)[1]
 
 
+@pytest.mark.parametrize("base", [0, 1])
+def test_a_base_that_is_given_means_the_same_to_predict_and_convert(run, base):
+    fo.write_libsvm("train.svm", CASE.X, CASE.y, index_base=1 - base)
+    Path("test.svm").write_text("1 2:3\n")
+    run("fit train.svm -o model")
+    run(f"convert test.svm test.csr --index-base {base}")
+    model = fo.load_model("model")
+    for data in f"test.svm --index-base {base}", "test.csr":
+        facts, err = run(f"predict model {data} --give scores --json")
+        assert facts["predictions"] == pytest.approx([3 * model.coef[2 - base] + model.intercept])
+        assert f"index {base} is taken as the training file's index {1 - base}" in err
+
+
+@pytest.mark.parametrize(("base", "guess"), [(0, 1), (1, 0), (None, 1)])
+def test_a_wrong_guess_at_the_base_is_refused_though_the_width_matches(run, base, guess):
+    fo.save_model("model", fit := CASE.solve(), index_base=base)
+    Path("test.svm").write_text(f"1 {guess}:1 {fit.coef.size - 1 + guess}:1\n")
+    model, chunks = fo.load_model("model"), fo.read_libsvm_chunks("test.svm")
+    mapped = fo.convert_libsvm("test.svm", "test.csr"), fo.write_mapped("chunks.csr", chunks)
+    for X, _ in fo.read_libsvm("test.svm"), *chunks, *mapped:
+        with pytest.raises(ValueError, match="may be shifted"):
+            model.predict(X)
+    model.predict(fo.read_libsvm("test.svm", index_base=guess).X)
+    run("predict model test.csr", 0 if base == 0 else 1)
+
+
 def test_hashed_features_take_memory_for_those_that_occur(run):
     X = sp.csr_array(CASE.X)
     wide = sp.csr_array((X.data, X.indices * 10**7, X.indptr), (120, 2 * 10**9))

@@ -13,7 +13,7 @@ from fastopt.cli.metrics import classification_metrics, regression_metrics
 from fastopt.cli.output import add_command, check_output, label_text, report, say
 from fastopt.data.validation import canonical_rows
 from fastopt.files.atomic import replacing
-from fastopt.files.dataset import Dataset, csr_over, drop_beyond
+from fastopt.files.dataset import Dataset, csr_over, drop_beyond, guessed_base
 from fastopt.files.reader import Chunks
 from fastopt.files.writer import table_text
 from fastopt.jit import Floats
@@ -74,8 +74,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _scores(model: Model, arguments: argparse.Namespace) -> tuple[Floats, NDArray[Any], int]:
     """Each row's scores and label, and how many entries the model has no column for."""
     if kind_of(arguments) == "text":
-        if model.index_base is not None and arguments.index_base not in (None, model.index_base):
-            say(f"note: the model was trained on a file whose indices start at {model.index_base}")
+        _note_other_base(model, arguments.index_base)
         reader = reader_of(arguments, model)
         if not (parts := [(model.predict_scores(X), y) for X, y in Chunks(reader, _ROWS)]):
             raise ValueError(f"{arguments.data} has no rows")
@@ -86,8 +85,18 @@ def _scores(model: Model, arguments: argparse.Namespace) -> tuple[Floats, NDArra
         if data.n_features != model.n_features:
             raise ValueError(f"{arguments.data} has {data.n_features:,} columns, but the model {model.n_features:,}")
         return model.predict_scores(data.X), data.y, 0
-    blocks, counts = zip(*_renumbered_scores(model, data, data.index_base - model.index_base), strict=True)
+    base = data.index_base if guessed_base(data.X) is None else model.index_base  # as for the text it came from
+    _note_other_base(model, base)
+    blocks, counts = zip(*_renumbered_scores(model, data, data.index_base - base), strict=True)
     return np.concatenate(blocks), data.y, sum(counts)
+
+
+def _note_other_base(model: Model, base: int | None) -> None:
+    if {base, model.index_base} == {0, 1}:
+        say(
+            f"note: the data's index {base} is taken as the training file's index {model.index_base}, and so on; "
+            "if the two files number their columns alike, give them the same --index-base"
+        )
 
 
 def _renumbered_scores(model: Model, data: Dataset, shift: int) -> Iterator[tuple[Floats, int]]:

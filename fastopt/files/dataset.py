@@ -16,9 +16,11 @@ class Dataset(tuple[Any, Floats]):
     index_base: int | None = None
 
     @classmethod
-    def of(cls, X: Any, y: NDArray[Any], index_base: int | None) -> "Dataset":
+    def of(cls, X: Any, y: NDArray[Any], index_base: int | None, is_guess: bool = False) -> "Dataset":
         data = cls((X, y))
         data.index_base = index_base
+        if is_guess:  # on X, which is all that a model is shown
+            X.guessed_index_base = index_base
         return data
 
     @property
@@ -32,6 +34,11 @@ class Dataset(tuple[Any, Floats]):
     @property
     def n_features(self) -> int:
         return self.X.shape[1]
+
+
+def guessed_base(X: Any) -> int | None:
+    """The index base that X was read with, if nothing but its own file said so."""
+    return getattr(X, "guessed_index_base", None)
 
 
 def checked_labels(y: Any, X: Any) -> Floats:

@@ -35,7 +35,7 @@ def convert_libsvm(source: Source, path: FilePath, **options: Any) -> Dataset:
 def converted(reader: Reader, path: FilePath) -> Dataset:
     check_apart(path, reader.source)
     pieces = ((*block[:3], block.values.astype(reader.dtype, copy=False)) for block in reader.blocks())
-    _write(path, pieces, lambda: (reader.n_features, reader.index_base))
+    _write(path, pieces, lambda: (reader.n_features, reader.index_base, reader.guesses))
     return read_mapped(path)
 
 
@@ -44,9 +44,11 @@ def write_mapped(path: FilePath, chunks: Iterable[tuple[Any, Any]], *, index_bas
 
     The values are kept as float32 if the first chunk's are. `index_base` is that of the LIBSVM text they came from.
     """
+    is_guess = False
     if isinstance(chunks, Chunks):
         check_apart(path, chunks.reader.source)
-        index_base = chunks.index_base if index_base is None else index_base
+        if index_base is None:
+            index_base, is_guess = chunks.index_base, chunks.reader.guesses
     base = None if index_base is None else checked_count(index_base, "index_base", 0, 1)
     width, dtype = 0, np.dtype(np.float64)
 
@@ -62,11 +64,11 @@ def write_mapped(path: FilePath, chunks: Iterable[tuple[Any, Any]], *, index_bas
                 raise ValueError(f"chunk {k} has {X.shape[1]} columns of {X.dtype}, but the first {width} of {dtype}")
             yield checked_labels(chunk[1], X), X.indptr, X.indices + (base or 0), X.data.astype(dtype, copy=False)
 
-    _write(path, pieces(), lambda: (width, base))
+    _write(path, pieces(), lambda: (width, base, is_guess))
     return read_mapped(path)
 
 
-def _write(path: FilePath, pieces: Iterable[Piece], numbering: Callable[[], tuple[Any, Any]]) -> None:
+def _write(path: FilePath, pieces: Iterable[Piece], numbering: Callable[[], tuple[Any, Any, bool]]) -> None:
     """The values go straight to their place. The rest wait in temporary files until the width and base are known."""
     if os.path.exists(path) and not os.path.isfile(path):
         raise ValueError(f"{path} is not a regular file, so it could not be mapped")
@@ -82,9 +84,9 @@ def _write(path: FilePath, pieces: Iterable[Piece], numbering: Callable[[], tupl
             indices.write(np.ascontiguousarray(piece[2], "<i4").data)
             file.write(np.ascontiguousarray(piece[3], f"<f{(item_bytes := piece[3].itemsize)}").data)
             n_rows, n_entries = n_rows + piece[0].size, n_entries + piece[3].size
-        n_features, base = numbering()
+        n_features, base, is_guess = numbering()
         header = {"version": VERSION, "rows": n_rows, "columns": n_features, "entries": n_entries}
-        header |= {"value_bytes": item_bytes, "index_base": base}
+        header |= {"value_bytes": item_bytes, "index_base": base, "base_is_guess": is_guess}
         _, *places = _layout(header)
         for spool, spooled, shift, (dtype, offset, _) in zip(
             (indices, pointers, labels), ("<i4", "<i8", "<f8"), (base or 0, 0, 0), places, strict=True
@@ -131,4 +133,6 @@ def read_mapped(path: FilePath) -> Dataset:
     if content.size != places[-1][2]:
         raise ValueError(f"{path} is cut short or damaged: it has {content.size:,} bytes, not {places[-1][2]:,}")
     values, indices, pointers, labels = (np.asarray(content[start:end]).view(dtype) for dtype, start, end in places)
-    return Dataset.of(csr_over(values, indices, pointers, header["columns"]), labels, base)
+    return Dataset.of(
+        csr_over(values, indices, pointers, header["columns"]), labels, base, bool(header.get("base_is_guess"))
+    )

@@ -66,7 +66,7 @@ class Reader:
             raise ValueError(f"dtype must be float64 or float32, but it is {self.dtype}")
         self.index_base = None if index_base is None else checked_count(index_base, "index_base", 0, 1)
         self.n_features = None if n_features is None else checked_count(n_features, "n_features", 0, MAX_INDEX + 1)
-        self._drops, self._progress = like is not None, progress
+        self._drops, self._progress, self.guesses = like is not None, progress, index_base is None
         self._threads = Threads.of(None if n_threads is None else checked_count(n_threads, "n_threads", 1, MAX_THREADS))
         self._magnitude = finite if self.dtype == np.float64 else min(finite, float(np.finfo(np.float32).max))
         self.n_dropped = 0  # entries beyond the columns of `like`
@@ -84,7 +84,7 @@ class Reader:
             if width is not None and base and highest >= 0 and (self._drops or highest < width):
                 raise ValueError(
                     f"{self.name} has no index 0, so its columns could be numbered from 0 or from 1; "
-                    "give the index base that the training data had"
+                    "give the index base that the training data had (index_base, or --index-base)"
                 )
             if width is not None and not self._drops and highest - base >= width:
                 raise ValueError(f"{self.name} has the indices 0 and {highest}, which {width} columns cannot both hold")
@@ -109,7 +109,7 @@ class Reader:
         if self._drops:
             self.n_dropped += drop_beyond(X)
         X.has_canonical_format = True
-        return Dataset.of(X, labels.finished(), self.index_base)
+        return Dataset.of(X, labels.finished(), self.index_base, self.guesses)
 
 
 class _Growing:
