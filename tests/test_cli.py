@@ -1,5 +1,6 @@
 """The command, from files to models and predictions."""
 
+import gzip
 import io
 import json
 import os
@@ -197,6 +198,51 @@ def test_compare_writes_a_table_json_and_a_plot(run):
     assert Path("race.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_plot_that_fails_leaves_the_json_alone(run, monkeypatch):
+    def fail(*_, **__):
+        raise OSError("no room")
+
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", fail)
+    run("compare train.svm --solvers newton --seeds 1 --plot race.png -o race.json", 1)
+    assert sorted(os.listdir()) == ["X.npz", "train.svm"]
+
+
+def test_predictions_are_compressed_as_their_name_says(run):
+    run("fit train.svm -o model")
+    run("predict model train.svm -o out.gz")
+    assert gzip.decompress(Path("out.gz").read_bytes()).decode() == run("predict model train.svm")[0]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="no /dev/fd")
+@pytest.mark.parametrize("mode", ["a", "w"])
+def test_a_file_that_the_shell_has_open_keeps_what_is_in_it(run, mode):
+    run("fit train.svm -o model")
+    with open("log", mode) as log:
+        print("before", file=log, flush=True)
+        run(f"predict model train.svm -o /dev/fd/{log.fileno()}")
+        print("after", file=log)
+    assert Path("log").read_text() == f"before\n{run('predict model train.svm')[0]}after\n"
+
+
+def test_a_read_only_file_is_not_replaced(run, monkeypatch):
+    Path("model").write_text("old")
+    Path("model").chmod(0o444)
+    monkeypatch.setattr(os, "access", lambda path, _: os.stat(path).st_mode & 0o200)  # even for root
+    assert "model: Permission denied" in run("fit train.svm -o model", 1)[1]
+    with pytest.raises(PermissionError):
+        fo.save_model("model", CASE.solve())
+    assert Path("model").read_text() == "old"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="no groups")
+def test_a_replaced_file_has_the_same_readers(run):
+    Path("model").touch()
+    os.chmod("model", 0o640)
+    os.chown("model", -1, group := max(os.getgroups() or [os.getgid()]) if os.geteuid() else 12345)
+    run("fit train.svm -o model")
+    assert (os.stat("model").st_mode & 0o777, os.stat("model").st_gid) == (0o640, group)
+
+
 def test_stopping_short_has_its_own_exit_code(run):
     facts, err = run("fit train.svm -o model --solver saga --max-epochs 1 --json", 3)
     assert (facts["status"], fo.load_model("model").result.converged) == ("max_epochs", False)
@@ -211,6 +257,8 @@ def test_stopping_short_has_its_own_exit_code(run):
         ("fit empty.svm", 1, "has no rows"),
         ("fit train.svm -o ./train.svm", 1, "is an input"),
         ("fit train.svm -o nowhere/model", 1, "nowhere/model: No such file"),
+        ("fit train.svm -o new/", 1, "new/: Is a directory"),
+        ("fit train.svm -o -", 1, "name a file"),
         ("fit train.svm --class-weights 7=1", 1, "for the labels -2, 4"),
         ("fit train.svm --class-weights 4=0", 1, "at least two labels"),
         ("fit train.svm --penalty l1 --solver newton", 1, "newton needs an L2 penalty"),

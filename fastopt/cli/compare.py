@@ -1,6 +1,7 @@
 """`fastopt compare`: race solvers on a data file."""
 
 import argparse
+import contextlib
 import importlib.util
 import os
 from typing import Any
@@ -56,14 +57,15 @@ def run(arguments: argparse.Namespace) -> int:
     race = compare(
         problem, arguments.solvers or able, n_threads=arguments.threads, progress=arguments.progress, **options
     )
-    text = race.to_json(arguments.output)
-    if arguments.plot:
-        from matplotlib.figure import Figure  # pyplot would look for a display
+    with contextlib.ExitStack() as stack:  # so that a failure in either file changes neither
+        if arguments.plot:
+            from matplotlib.figure import Figure  # pyplot would look for a display
 
-        figure = Figure(figsize=(10, 4), layout="constrained")
-        race.plot(figure.subplots(1, 2, sharey=True))
-        with replacing(arguments.plot) as file:
-            figure.savefig(file, format=arguments.plot[-3:].lower())
+            figure = Figure(figsize=(10, 4), layout="constrained")
+            race.plot(figure.subplots(1, 2, sharey=True))
+            figure.savefig(file := stack.enter_context(replacing(arguments.plot)), format=arguments.plot[-3:].lower())
+            file.flush()
+        text = race.to_json(arguments.output)
     heading = f"{race.problem}\noptimum {race.optimum:.9g}; medians of {arguments.seeds} runs"
     print(text if arguments.json else f"{heading}\n{race}")
     return 0

@@ -1,15 +1,13 @@
 """What the commands print, and how they end."""
 
 import argparse
-import errno
 import json
-import os
 import re
 import sys
 from collections.abc import Callable
 from typing import Any
 
-from fastopt.files.atomic import check_apart
+from fastopt.files.atomic import check_apart, check_writable
 from fastopt.files.json_text import to_json
 
 FAILED, MISUSED, NOT_CONVERGED, INTERRUPTED = 1, 2, 3, 130
@@ -53,11 +51,7 @@ def check_output(path: str | None, *inputs: Any) -> None:
     """Find out before the work, and not after it, that its result could not be kept."""
     if path is None:
         return
+    if path == "-":
+        raise ValueError("only predictions can go to standard output as -; name a file")
     check_apart(path, *(sys.stdin if source == "-" else source for source in inputs))
-    if not os.path.exists(path) or os.path.isfile(path):
-        folder = os.path.dirname(os.path.realpath(path))
-        code = errno.ENOENT if not os.path.isdir(folder) else 0 if os.access(folder, os.W_OK) else errno.EACCES
-    else:
-        code = errno.EISDIR * os.path.isdir(path)
-    if code or not path:
-        raise OSError(code or errno.ENOENT, os.strerror(code or errno.ENOENT), path)
+    check_writable(path)

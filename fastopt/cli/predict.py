@@ -15,6 +15,7 @@ from fastopt.data.validation import canonical_rows
 from fastopt.files.atomic import replacing
 from fastopt.files.dataset import Dataset, csr_over, drop_beyond, guessed_base
 from fastopt.files.reader import Chunks
+from fastopt.files.text import compression_of
 from fastopt.files.writer import table_text
 from fastopt.jit import Floats
 from fastopt.losses import loss_name
@@ -59,8 +60,9 @@ def run(arguments: argparse.Namespace) -> int:
     lines = {"rows": f"{len(scores):,}"} | {name.replace("_", " "): f"{value:.6g}" for name, value in metrics.items()}
     aside = None
     if arguments.output:
+        parts, library = _text(model, scores, arguments.give), compression_of(arguments.output)
         with replacing(arguments.output) as file:
-            file.writelines(_text(model, scores, arguments.give))
+            file.writelines(map(library.compress, parts) if library else parts)
     elif arguments.give != "metrics" and arguments.json:
         facts["predictions"] = _predictions(model, scores, arguments.give)
     elif arguments.give != "metrics":

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastopt.checks import checked_count
 from fastopt.data.validation import canonical_rows
-from fastopt.files.atomic import FilePath, check_apart, checked_path, replacing
+from fastopt.files.atomic import FilePath, check_apart, checked_path, replacing, stream_at
 from fastopt.files.dataset import Dataset, checked_labels, csr_over, index_type
 from fastopt.files.parser import MAX_INDEX
 from fastopt.files.reader import Chunks, Reader, read_libsvm_chunks
@@ -70,7 +70,7 @@ def write_mapped(path: FilePath, chunks: Iterable[tuple[Any, Any]], *, index_bas
 
 def _write(path: FilePath, pieces: Iterable[Piece], numbering: Callable[[], tuple[Any, Any, bool]]) -> None:
     """The values go straight to their place. The rest wait in temporary files until the width and base are known."""
-    if os.path.exists(path) and not os.path.isfile(path):
+    if stream_at(checked_path(path)) is not None:
         raise ValueError(f"{path} is not a regular file, so it could not be mapped")
     with replacing(path) as file, contextlib.ExitStack() as stack:
         folder = os.path.dirname(file.name)
