@@ -114,10 +114,33 @@ def test_a_matrix_with_words_for_labels(run, loss):
     ]
 
 
-def test_labels_that_are_codes_keep_their_zeros(run):
-    Path("labels.txt").write_text("\n".join(np.where(POSITIVE, "007", "7")))
+@pytest.mark.parametrize(
+    "pair", [("007", "7"), ("1_2", "12"), ("1.10", "1.1"), ("inf", "1"), ("9" * 23, "9" * 22 + "8")]
+)
+def test_labels_that_are_codes_stay_as_they_are_written(run, pair):
+    Path("labels.txt").write_text("\n".join(np.where(POSITIVE, *pair)))
     run("fit X.npz --labels labels.txt -o model")
-    assert set(run("predict model X.npz -o -")[0].split()) == {"007", "7"}
+    assert set(predicted := run("predict model X.npz -o -")[0].split()) == set(pair)
+    Path("labels.txt").write_text(f"{pair[0]}\n" * 120)
+    facts, _ = run("predict model X.npz --labels labels.txt --json")
+    assert facts["metrics"]["accuracy"] == predicted.count(pair[0]) / 120
+
+
+def test_a_number_is_one_label_however_it_is_written(run):
+    Path("labels.txt").write_text("\n".join(words := np.where(POSITIVE, ["4", "+4", "4.0"] * 40, "-2")))
+    assert run("fit X.npz --labels labels.txt -o model --json")[0]["classes"] == [-2, 4]
+    expected = run("predict model train.svm --json")[0]["metrics"]
+    assert run("predict model X.npz --labels labels.txt --json")[0]["metrics"] == pytest.approx(expected)
+    Path("labels.txt").write_text("\n".join(["other", *words[1:]]))
+    assert run("predict model X.npz --labels labels.txt --json")[0]["metrics"]["unknown_labels"] == 1
+
+
+@pytest.mark.parametrize("dtype", ["S", "M8[D]"])
+def test_bytes_and_dates_are_shown_as_text(run, dtype):
+    np.save("y.npy", np.where(POSITIVE, *(names := ["2020-01-01", "2021-01-01"])).astype(dtype))
+    assert run(f"fit X.npz --labels y.npy -o model --class-weights {names[0]}=2 --json")[0]["classes"] == names
+    assert set(run("predict model X.npz")[0].split()) == set(names)
+    assert "auc" in run("predict model X.npz --labels y.npy --json")[0]["metrics"]
 
 
 def test_a_test_file_is_read_with_the_models_base_and_width(run, monkeypatch):
@@ -269,6 +292,7 @@ def test_stopping_short_has_its_own_exit_code(run):
         ("fit X.npz --labels heading.txt", 1, "is its first line a heading?"),
         ("fit X.npz --labels gap.txt", 1, "gap.txt, line 2: the value is missing"),
         ("fit X.npz --labels comma.txt --loss squared", 1, "comma.txt, line 2: '0,5' is not a number"),
+        ("fit X.npz --labels zip.npy", 1, "zip.npy is not a whole .npy array"),
         ("fit cut.npz --labels real.txt", 1, "cut.npz is not a sound matrix"),
         ("predict train.svm train.svm", 1, "train.svm is not a fastopt model"),
         ("predict model train.svm -o model", 1, "is an input"),
@@ -280,7 +304,7 @@ def test_stopping_short_has_its_own_exit_code(run):
     ],
 )
 def test_a_failure_is_one_line_and_changes_nothing(run, command, code, message):
-    files = {"bad.svm": "1 1:1\n0 1:nan", "empty.svm": "", "model": "old", "cut.npz": "PK"}
+    files = {"bad.svm": "1 1:1\n0 1:nan", "empty.svm": "", "model": "old", "cut.npz": "PK", "zip.npy": "PK\3\4"}
     columns = {
         "real": np.arange(120) / 7,
         "heading": ["y", *[1] * 120],

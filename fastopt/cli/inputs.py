@@ -1,7 +1,9 @@
 """The data that a command is given: LIBSVM text, a mapped file, or a SciPy matrix with a file of labels."""
 
 import argparse
+import contextlib
 import os
+import re
 import sys
 import zipfile
 import zlib
@@ -19,6 +21,7 @@ from fastopt.files.mapped import MAGIC, read_mapped
 from fastopt.files.reader import Reader
 
 _MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null"}
+_NUMBER = re.compile(r"(?!0\d+$)[+-]?(\d++\.?+\d*+|\.\d++)(e[+-]?\d++)?", re.ASCII | re.IGNORECASE)  # 007 is a code
 
 
 def add_data_options(parser: Any, whole: bool = True) -> None:
@@ -46,7 +49,7 @@ def kind_of(arguments: argparse.Namespace) -> str:
         with open(path, "rb") as file:
             kind = "mapped" if file.read(len(MAGIC)) == MAGIC else "text"
     if arguments.labels and kind != "npz":
-        raise ValueError(f"--labels goes with a .npz matrix, but {path} has its own")
+        raise ValueError(f"--labels goes with a .npz matrix from scipy.sparse.save_npz, which {path} is not")
     for name in "index_base", "columns", "float32":
         if kind != "text" and getattr(arguments, name, None) is not None:
             raise ValueError(f"--{name.replace('_', '-')} is for LIBSVM text, which {path} is not")
@@ -73,6 +76,8 @@ def load(arguments: argparse.Namespace, needs_labels: bool = True) -> Dataset:
         data = read_mapped(path) if kind == "mapped" else reader_of(arguments).whole()
     if not data.X.shape[0]:
         raise ValueError(f"{path} has no rows")
+    if data.y.dtype.kind == "f" and not (is_finite := np.isfinite(data.y)).all():
+        raise ValueError(f"{arguments.labels or path}, row {is_finite.argmin() + 1}: the label is not finite")
     return data
 
 
@@ -86,12 +91,15 @@ def _read_npz(path: str) -> Any:
 
 
 def read_column(path: str, n_rows: int) -> NDArray[Any]:
-    """One value for each row: numbers if they all are, and otherwise words."""
+    """One value for each row. Those of a text file are words."""
     if path.lower().endswith(".npy"):
         try:
-            column = np.load(path, allow_pickle=False)
+            with open(path, "rb") as file:
+                column = np.lib.format.read_array(file, allow_pickle=False)
+            if column.dtype.kind in "cV":
+                raise ValueError
         except (ValueError, EOFError):
-            raise ValueError(f"{path} is not a whole .npy array of numbers or strings") from None
+            raise ValueError(f"{path} is not a whole .npy array of real numbers or strings") from None
         column = column[:, 0] if column.shape[1:] == (1,) else column
         missing = column != column
     else:
@@ -102,13 +110,6 @@ def read_column(path: str, n_rows: int) -> NDArray[Any]:
             raise ValueError(f"{path} is not UTF-8 text ({fault})") from None
         missing = np.array([word.lower() in _MISSING for word in words])
         column = np.array(words, object)
-        is_code = any(len(word) > 1 and word[0] == "0" and word.isdigit() for word in set(words))  # such as 007
-        for kind in () if is_code else (np.int64, np.float64):
-            try:
-                column = column.astype(kind)
-                break
-            except (ValueError, OverflowError):
-                continue
     if column.shape != (n_rows,):
         hint = "; is its first line a heading?" * (column.shape == (n_rows + 1,))
         count = f"{column.size:,}" if column.ndim == 1 else f"the shape {column.shape}"
@@ -126,12 +127,36 @@ def distinct(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
     return np.array(list(places), object), np.fromiter(map(places.__getitem__, labels), np.intp, labels.size)
 
 
+def classes_in(column: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """As `distinct`, but words become numbers unless that could merge two classes, such as 1.1 and 1.10."""
+    labels, codes = distinct(column)
+    if labels.dtype != object or not all(map(_NUMBER.fullmatch, labels)):
+        return labels, codes
+    try:
+        values = labels.astype(np.int64)
+    except (ValueError, OverflowError):
+        values = labels.astype(np.float64)
+        is_whole = (values == np.round(values)).all()  # then 1 and 1.0 are one class
+        if np.abs(values).max() >= 2**53 or (not is_whole and np.unique(values).size < values.size):
+            return labels, codes
+    values, places = np.unique(values, return_inverse=True)
+    return values, places[codes]
+
+
+def value_of(text: str) -> Any:
+    """The number that this spells, or else itself."""
+    for kind in () if "_" in text else (int, float):
+        with contextlib.suppress(ValueError):
+            return kind(text)
+    return text
+
+
 def as_numeric(column: NDArray[Any], path: str) -> NDArray[Any]:
     if column.dtype.kind in "biuf":
         return column
-    for line, word in enumerate(column.tolist(), 1):
-        try:
-            float(word)
-        except (ValueError, TypeError):
-            raise ValueError(f"{path}, line {line}: {word!r:.60} is not a number") from None
-    return column.astype(np.float64)
+    words = list(map(str, column.tolist()))
+    with contextlib.suppress(ValueError):
+        if "_" not in "".join(words):  # which Python would skip over
+            return np.fromiter(map(float, words), np.float64, len(words))
+    line = next(k for k, word in enumerate(words) if isinstance(value_of(word), str))
+    raise ValueError(f"{path}, line {line + 1}: {words[line]!r:.60} is not a number")

@@ -7,7 +7,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from fastopt.cli.inputs import distinct
+from fastopt.cli.inputs import distinct, value_of
+from fastopt.cli.output import label_text
 from fastopt.elementary import TINY
 from fastopt.jit import Floats
 from fastopt.losses.protocol import has_probabilities
@@ -20,20 +21,23 @@ from fastopt.threads import Threads
 def classification_metrics(model: Model, scores: Floats, y: NDArray[Any]) -> dict[str, float]:
     """A label that the model does not know counts as a mistake. If it knows none, there are no metrics."""
     assert model.classes is not None
-    places: dict[Any, int] = {label: k for k, label in enumerate(model.classes.tolist())}
+    # A label is found as it is, or as it is written, or as the number that it spells.
+    places = {key: k for k, label in enumerate(model.classes.tolist()) for key in (label, label_text(label))}
     labels, rows_label = distinct(y)
-    truth = np.array([places.get(label, places.get(str(label), -1)) for label in labels.tolist()])[rows_label]
+    keys = ((label, text := label_text(label), value_of(text)) for label in labels.tolist())
+    truth = np.array([next((places[key] for key in each if key in places), -1) for each in keys])[rows_label]
     if (truth < 0).all():
         return {}
     right = (truth >= 0) & (model.result.from_scores(scores) == model.classes[truth])
-    recalls = np.bincount(rows_label, right) / np.bincount(rows_label)
+    counts = np.bincount(groups := np.where(truth < 0, model.classes.size + rows_label, truth))
+    recalls = np.bincount(groups, right)[counts > 0] / counts[counts > 0]
     metrics = {"accuracy": right.mean(), "balanced_accuracy": recalls.mean()}
     if (truth < 0).any():
         return metrics | {"unknown_labels": int(np.count_nonzero(truth < 0))}
     if has_probabilities(model.results[0].loss):
         chances = model.result.probabilities(scores)[np.arange(y.size), truth]
         metrics["log_loss"] = -np.log(np.maximum(chances, TINY)).mean()
-    if len(places) == labels.size == 2:
+    if model.classes.size == recalls.size == 2:
         metrics["auc"] = _area_under_curve(scores if scores.ndim == 1 else scores[:, 1] - scores[:, 0], truth == 1)
     return metrics
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fastopt.files.atomic import check_apart, check_writable
-from fastopt.files.json_text import to_json
+from fastopt.files.json_text import as_text, to_json
 
 FAILED, MISUSED, NOT_CONVERGED, INTERRUPTED = 1, 2, 3, 130
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
@@ -38,7 +38,7 @@ def report(arguments: argparse.Namespace, facts: dict[str, Any], lines: dict[str
 
 def label_text(label: Any) -> str:
     """A whole number has no point, and text that would break a line or a column is quoted."""
-    text = repr(float(label)).removesuffix(".0") if isinstance(label, float) else str(label)
+    text = repr(float(label)).removesuffix(".0") if isinstance(label, float) else as_text(label)
     return json.dumps(text) if _CONTROL.search(text) else text
 
 

@@ -1,7 +1,6 @@
 """The problem and the solvers that a command line describes."""
 
 import argparse
-import contextlib
 import dataclasses
 from typing import Any, NamedTuple
 
@@ -9,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastopt.checks import MAX_MAGNITUDE, checked_number, checked_vector, normalised_weights
-from fastopt.cli.inputs import as_numeric, distinct, read_column
+from fastopt.cli.inputs import as_numeric, classes_in, read_column, value_of
 from fastopt.cli.output import label_text
 from fastopt.data.validation import canonical_rows
 from fastopt.files.dataset import Dataset, only_columns
@@ -63,10 +62,7 @@ def _parse(text: str, known: dict[str, Any], what: str) -> tuple[Any, list[str]]
 
 
 def _value(text: str) -> Any:
-    for kind in int, float:
-        with contextlib.suppress(ValueError):
-            return kind(text)
-    return {"true": True, "false": False, "none": None}.get(text.lower(), text)
+    return {"true": True, "false": False, "none": None}.get(text.lower(), value_of(text))
 
 
 def parse_loss(text: str) -> Loss:
@@ -143,7 +139,7 @@ def _penalty(arguments: argparse.Namespace, strength: float) -> Penalty | None:
 
 def _coded(y: NDArray[Any], weights: Floats, wanted: str | None, loss: Loss) -> tuple[NDArray[Any], Integers, Floats]:
     """The labels that have any weight, each row's place among them, and each row's weight times its class's."""
-    labels, codes = distinct(y)
+    labels, codes = classes_in(y)
     is_fractional = labels.dtype.kind == "f" and (labels != np.round(labels)).any()
     if labels.size > 2 and (is_fractional or labels.size > max(y.size / 2, 20)):
         raise ValueError(
