@@ -272,6 +272,20 @@ def test_stopping_short_has_its_own_exit_code(run):
     assert (err.count("\n"), err.startswith("fastopt: warning: saga stopped")) == (1, True)
 
 
+@pytest.mark.parametrize("limit", ["--max-epochs 1", "--max-seconds 0"])
+def test_advice_names_the_commands_options(run, limit):
+    out, err = run(f"fit train.svm --solver sgd {limit}", 3)
+    assert all(f"{limit.split()[0]} ran out" in text and not {"_", "="} & set(text) for text in (out, err))
+
+
+@pytest.mark.parametrize("solver", ["gd", "fista", "subgradient", "sgd", "mirror"])
+def test_first_order_solvers_fit_and_race(run, solver):
+    facts, _ = run(f"fit train.svm --solver {solver} --tol 1e-2 --json")
+    assert facts["objective"] == pytest.approx(CASE.solve().objective, rel=1.1e-2)
+    facts, _ = run(f"compare train.svm --solvers {solver} --seeds 1 --accuracies 1e-2 --max-seconds 60 --json")
+    assert facts["table"][0]["n_reached"] == 1
+
+
 @pytest.mark.parametrize(
     ("command", "code", "message"),
     [

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from fastopt import __version__
 from fastopt.cli import compare, convert, demo, fit, predict
-from fastopt.cli.output import FAILED, INTERRUPTED, MISUSED, NOT_CONVERGED, say
+from fastopt.cli.output import FAILED, INTERRUPTED, MISUSED, NOT_CONVERGED, say, with_flags
 from fastopt.result import ConvergenceWarning
 
 _EPILOG = (
@@ -39,7 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", ConvergenceWarning)
-            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+            warnings.showwarning = lambda message, *_, **__: say(with_flags(f"warning: {message}"))
             code = parsed.run(parsed)
         sys.stdout.flush()
         return code

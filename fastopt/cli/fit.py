@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastopt.cli.inputs import add_data_options, load
-from fastopt.cli.output import NOT_CONVERGED, add_command, check_output, label_text, report, size_of
+from fastopt.cli.output import NOT_CONVERGED, add_command, check_output, label_text, report, size_of, with_flags
 from fastopt.cli.setting import (
     SOLVER_HELP,
     add_problem_options,
@@ -37,7 +37,11 @@ def register(commands: Any) -> None:
     group = parser.add_argument_group("solving")
     group.add_argument("--solver", type=parse_solver, default="auto", help=f"{SOLVER_HELP} (default: auto)")
     group.add_argument("--tol", type=float, default=Options.tol, help="the relative duality gap (default: %(default)s)")
-    group.add_argument("--max-epochs", type=int, metavar="N", help="a limit on each solve")
+    group.add_argument(
+        "--max-epochs", type=int, metavar="N",
+        help="a limit on each solve (default: 10,000; for sgd, a million rows' worth and at least 10, which is seldom "
+        "enough for a --tol below 1e-3)",
+    )  # fmt: skip
     group.add_argument("--max-seconds", type=float, metavar="S", help="a limit on each solve")
     group.add_argument("--seed", type=int, default=0, help="for the order of the rows, and the folds (default: 0)")
     group.add_argument(
@@ -104,5 +108,5 @@ def outcome(*results: Result) -> tuple[dict[str, Any], dict[str, str]]:
     objective, gap, passes = np.sum([(r.objective, r.gap, r.history.passes[-1]) for r in results], axis=0)
     facts = {"solver": solver, "passes": passes, "objective": objective, "gap": gap}
     lines = {"solver": f"{solver}, {passes:.0f} passes", "objective": f"{objective:.9g}"}
-    lines["gap"] = f"{gap:.1e} ({worst.status.message})"
+    lines["gap"] = f"{gap:.1e} ({with_flags(worst.status.message)})"
     return facts | {"status": worst.status, "converged": worst.converged}, lines

@@ -12,6 +12,10 @@ from fastopt.files.json_text import as_text, to_json
 
 FAILED, MISUSED, NOT_CONVERGED, INTERRUPTED = 1, 2, 3, 130
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+_FLAGS = {
+    "max_epochs": "--max-epochs", "max_seconds": "--max-seconds", "(tol=": "(--tol ", "loosen tol": "loosen --tol",
+    "standardize=True": "--standardize", ", or go on with warm_start=result": "",
+}  # fmt: skip
 
 
 def add_command(commands: Any, name: str, summary: str, example: str, run: Callable[[Any], int]) -> Any:
@@ -27,6 +31,13 @@ def add_command(commands: Any, name: str, summary: str, example: str, run: Calla
 def say(message: str) -> None:
     """One line on standard error."""
     print("fastopt:", _CONTROL.sub(lambda found: ascii(found[0])[1:-1], message), file=sys.stderr)
+
+
+def with_flags(advice: str) -> str:
+    """The library's advice on a fit, in terms of the command's options."""
+    for keyword, flag in _FLAGS.items():
+        advice = advice.replace(keyword, flag)
+    return advice
 
 
 def report(arguments: argparse.Namespace, facts: dict[str, Any], lines: dict[str, str], file: Any = None) -> None:
