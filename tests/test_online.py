@@ -336,3 +336,10 @@ def test_examples_draw_their_plots(name):
     figure = example["plot"](*[[4, 64]] * (name == "geometry"))
     assert all(np.isfinite(line.get_ydata()).all() for line in figure.axes[0].lines)
     assert len(figure.axes[0].lines) >= 3
+
+
+def test_returns_are_not_taken_for_price_ratios():
+    investor = OnlineMirrorDescent(2, loss="portfolio")
+    with pytest.raises(ValueError, match="for returns, add 1"):
+        investor.update([-0.01, 0.02])
+    assert (investor.rounds, investor.weights.tolist()) == (0, [0.5, 0.5])

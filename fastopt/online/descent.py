@@ -109,6 +109,8 @@ class OnlineMirrorDescent(Learner):
         """Play all the rounds or none."""
         rows, table, tally = rounds.rows, self._table, self._tally
         given = self._loss, self._rule, table, tally, rows, self._targets(y, rounds.length)
+        if isinstance(self._loss, steps.LogWealth) and (least := rows.values.min(initial=0)) < 0:
+            raise ValueError(f"a price ratio cannot be negative, but one is {least}; for returns, add 1 to each")
         form = None if points.size else self._sparse_form_for(rounds)
         few = form and not form[1] + self._rule.ridge and 8 * rows.values.size < self.size
         changed = np.s_[:START, rows.indices] if few else np.s_[:START]
