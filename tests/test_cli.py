@@ -129,7 +129,7 @@ def test_labels_that_are_codes_stay_as_they_are_written(run, pair):
 def test_a_number_is_one_label_however_it_is_written(run):
     Path("labels.txt").write_text("\n".join(words := np.where(POSITIVE, ["4", "+4", "4.0"] * 40, "-2")))
     assert run("fit X.npz --labels labels.txt -o model --json")[0]["classes"] == [-2, 4]
-    expected = run("predict model train.svm --json")[0]["metrics"]
+    expected = run("predict model train.svm --index-base 1 --json")[0]["metrics"]
     assert run("predict model X.npz --labels labels.txt --json")[0]["metrics"] == pytest.approx(expected)
     Path("labels.txt").write_text("\n".join(["other", *words[1:]]))
     assert run("predict model X.npz --labels labels.txt --json")[0]["metrics"]["unknown_labels"] == 1

@@ -39,8 +39,8 @@ def register(commands: Any) -> None:
     group.add_argument("--tol", type=float, default=Options.tol, help="the relative duality gap (default: %(default)s)")
     group.add_argument(
         "--max-epochs", type=int, metavar="N",
-        help="a limit on each solve (default: 10,000; for sgd, a million rows' worth and at least 10, which is seldom "
-        "enough for a --tol below 1e-3)",
+        help="a limit on each solve (default: 10,000; for sgd, a million rows' worth and at least 10, which on large "
+        "data needs a looser --tol)",
     )  # fmt: skip
     group.add_argument("--max-seconds", type=float, metavar="S", help="a limit on each solve")
     group.add_argument("--seed", type=int, default=0, help="for the order of the rows, and the folds (default: 0)")
