@@ -111,3 +111,19 @@ def test_an_exact_fit_and_a_solver_that_diverges():
 def test_bad_arguments_are_refused(solvers, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         fo.compare(CASE.problem(), solvers, **options)
+
+
+def test_an_outside_solver_that_blows_up_only_loses():
+    race = fo.compare(CASE.problem(), {"wild": lambda p: np.full(p.n_features, 1e200), "newton": "newton"}, seeds=1)
+    assert [entry.n_reached for entry in race.table] == [0, 0, 0, 1, 1, 1]
+
+
+@pytest.mark.parametrize("answer", [np.zeros(1), [np.zeros(3), 0.0], {"x": 1}])
+def test_a_wrong_answer_is_blamed_on_the_outside_solver(answer):
+    with pytest.raises(ValueError, match="solver's coef"):
+        fo.compare(CASE.problem(), [lambda _: answer], seeds=1)
+
+
+def test_a_false_optimum_gives_no_false_times():
+    with pytest.raises(ValueError, match="is not the least objective"):
+        fo.compare(CASE.problem(), ["newton"], optimum=1.01 * CASE.solve().objective)

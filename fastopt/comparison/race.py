@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from fastopt.checks import checked_count, checked_number
+from fastopt.checks import MAX_MAGNITUDE, as_numbers, checked_count, checked_number
 from fastopt.comparison.report import Comparison, Trace, environment
 from fastopt.driver import solve
 from fastopt.elementary import EPSILON
@@ -117,6 +117,7 @@ class _Race:
     def __init__(self, problem: Any, goal: float, n_threads: int | None, limits: dict[str, Any]) -> None:
         self._problem, self._goal, self._n_threads, self._limits = problem, goal, n_threads, limits
         self.optimum = self.scale = self._max_seconds = self._tol = math.nan
+        self._floor = -math.inf  # an objective below this disproves the optimum that was given
 
     def solve(self, solver: Any = "auto", **options: Any) -> Result:
         with warnings.catch_warnings():
@@ -133,6 +134,9 @@ class _Race:
         start = abs(best.history.objective[0])
         is_exact_fit = abs(self.optimum) <= EPSILON * start
         self.scale = (start or 1.0) if is_exact_fit else abs(self.optimum)
+        if known is not None:
+            self._floor = self.optimum - max(self._goal, 1e-12) * self.scale
+            self._is_there(best.objective)
         if known is None and not best.converged and not best.gap <= self._goal * self.scale / 10:
             message = f"errors are measured from a point that may not be the optimum: {best.status.message}"
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
@@ -142,6 +146,8 @@ class _Race:
         self._max_seconds = patient if max_seconds is None else checked_number(max_seconds, "max_seconds")
 
     def _is_there(self, objective: float) -> bool:
+        if objective < self._floor:
+            raise ValueError(f"optimum={self.optimum} is not the least objective, since a solver reached {objective}")
         return bool(objective - self.optimum <= self._goal * self.scale)
 
     def run(self, entrant: Any, seed: int) -> Trace:
@@ -157,14 +163,16 @@ class _Race:
     def _objective(self, model: Any) -> float:
         if isinstance(model, Result):
             model = model.coef, model.intercept
-        coef, intercept = model if isinstance(model, tuple) else (model, None)
-        if not (np.isfinite(coef).all() and (intercept is None or np.isfinite(intercept).all())):
-            return math.inf
+        coef, intercept = model if isinstance(model, tuple) and len(model) == 2 else (model, None)
+        for part in coef, 0 if intercept is None else intercept:
+            if not (np.abs(as_numbers(part, "a solver's coef or (coef, intercept)")) <= MAX_MAGNITUDE).all():
+                return math.inf  # it diverged, which need not end the others' runs
         if (shape := getattr(self._problem, "score_shape", None)) is None:  # not a linear model
             return self.solve(warm_start=coef, max_epochs=0).objective
         intercept = np.zeros(shape) if intercept is None else intercept
         if not shape:  # as scikit-learn holds them
             coef, intercept = np.ravel(coef), np.squeeze(intercept)
+        self._problem.point_at(coef, intercept, "an outside solver")  # for the name in its errors
         return self.solve(warm_start=(coef, intercept), max_epochs=0).objective
 
     def _run_outside(self, function: Callable[..., Any], seed: int) -> Trace:
