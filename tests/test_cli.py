@@ -1,5 +1,6 @@
 """The command, from files to models and predictions."""
 
+import gzip
 import io
 import json
 import os
@@ -113,10 +114,33 @@ def test_a_matrix_with_words_for_labels(run, loss):
     ]
 
 
-def test_labels_that_are_codes_keep_their_zeros(run):
-    Path("labels.txt").write_text("\n".join(np.where(POSITIVE, "007", "7")))
+@pytest.mark.parametrize(
+    "pair", [("007", "7"), ("1_2", "12"), ("1.10", "1.1"), ("inf", "1"), ("9" * 23, "9" * 22 + "8")]
+)
+def test_labels_that_are_codes_stay_as_they_are_written(run, pair):
+    Path("labels.txt").write_text("\n".join(np.where(POSITIVE, *pair)))
     run("fit X.npz --labels labels.txt -o model")
-    assert set(run("predict model X.npz -o -")[0].split()) == {"007", "7"}
+    assert set(predicted := run("predict model X.npz -o -")[0].split()) == set(pair)
+    Path("labels.txt").write_text(f"{pair[0]}\n" * 120)
+    facts, _ = run("predict model X.npz --labels labels.txt --json")
+    assert facts["metrics"]["accuracy"] == predicted.count(pair[0]) / 120
+
+
+def test_a_number_is_one_label_however_it_is_written(run):
+    Path("labels.txt").write_text("\n".join(words := np.where(POSITIVE, ["4", "+4", "4.0"] * 40, "-2")))
+    assert run("fit X.npz --labels labels.txt -o model --json")[0]["classes"] == [-2, 4]
+    expected = run("predict model train.svm --index-base 1 --json")[0]["metrics"]
+    assert run("predict model X.npz --labels labels.txt --json")[0]["metrics"] == pytest.approx(expected)
+    Path("labels.txt").write_text("\n".join(["other", *words[1:]]))
+    assert run("predict model X.npz --labels labels.txt --json")[0]["metrics"]["unknown_labels"] == 1
+
+
+@pytest.mark.parametrize("dtype", ["S", "M8[D]"])
+def test_bytes_and_dates_are_shown_as_text(run, dtype):
+    np.save("y.npy", np.where(POSITIVE, *(names := ["2020-01-01", "2021-01-01"])).astype(dtype))
+    assert run(f"fit X.npz --labels y.npy -o model --class-weights {names[0]}=2 --json")[0]["classes"] == names
+    assert set(run("predict model X.npz")[0].split()) == set(names)
+    assert "auc" in run("predict model X.npz --labels y.npy --json")[0]["metrics"]
 
 
 def test_a_test_file_is_read_with_the_models_base_and_width(run, monkeypatch):
@@ -132,6 +156,32 @@ def test_a_test_file_is_read_with_the_models_base_and_width(run, monkeypatch):
         assert (facts["dropped_entries"], "beyond the model's" in err) == (1, True)
     fo.save_model("model", model.result)
     assert "from 0 or from 1" in run("predict model test.svm", 1)[1]
+
+
+@pytest.mark.parametrize("base", [0, 1])
+def test_a_base_that_is_given_means_the_same_to_predict_and_convert(run, base):
+    fo.write_libsvm("train.svm", CASE.X, CASE.y, index_base=1 - base)
+    Path("test.svm").write_text("1 2:3\n")
+    run("fit train.svm -o model")
+    run(f"convert test.svm test.csr --index-base {base}")
+    model = fo.load_model("model")
+    for data in f"test.svm --index-base {base}", "test.csr":
+        facts, err = run(f"predict model {data} --give scores --json")
+        assert facts["predictions"] == pytest.approx([3 * model.coef[2 - base] + model.intercept])
+        assert f"index {base} is taken as the training file's index {1 - base}" in err
+
+
+@pytest.mark.parametrize(("base", "guess"), [(0, 1), (1, 0), (None, 1)])
+def test_a_wrong_guess_at_the_base_is_refused_though_the_width_matches(run, base, guess):
+    fo.save_model("model", fit := CASE.solve(), index_base=base)
+    Path("test.svm").write_text(f"1 {guess}:1 {fit.coef.size - 1 + guess}:1\n")
+    model, chunks = fo.load_model("model"), fo.read_libsvm_chunks("test.svm")
+    mapped = fo.convert_libsvm("test.svm", "test.csr"), fo.write_mapped("chunks.csr", chunks)
+    for X, _ in fo.read_libsvm("test.svm"), *chunks, *mapped:
+        with pytest.raises(ValueError, match="may be shifted"):
+            model.predict(X)
+    model.predict(fo.read_libsvm("test.svm", index_base=guess).X)
+    run("predict model test.csr", 0 if base == 0 else 1)
 
 
 def test_hashed_features_take_memory_for_those_that_occur(run):
@@ -171,10 +221,69 @@ def test_compare_writes_a_table_json_and_a_plot(run):
     assert Path("race.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_plot_that_fails_leaves_the_json_alone(run, monkeypatch):
+    def fail(*_, **__):
+        raise OSError("no room")
+
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", fail)
+    run("compare train.svm --solvers newton --seeds 1 --plot race.png -o race.json", 1)
+    assert sorted(os.listdir()) == ["X.npz", "train.svm"]
+
+
+def test_predictions_are_compressed_as_their_name_says(run):
+    run("fit train.svm -o model")
+    run("predict model train.svm -o out.gz")
+    assert gzip.decompress(Path("out.gz").read_bytes()).decode() == run("predict model train.svm")[0]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="no /dev/fd")
+@pytest.mark.parametrize("mode", ["a", "w"])
+def test_a_file_that_the_shell_has_open_keeps_what_is_in_it(run, mode):
+    run("fit train.svm -o model")
+    with open("log", mode) as log:
+        print("before", file=log, flush=True)
+        run(f"predict model train.svm -o /dev/fd/{log.fileno()}")
+        print("after", file=log)
+    assert Path("log").read_text() == f"before\n{run('predict model train.svm')[0]}after\n"
+
+
+def test_a_read_only_file_is_not_replaced(run, monkeypatch):
+    Path("model").write_text("old")
+    Path("model").chmod(0o444)
+    monkeypatch.setattr(os, "access", lambda path, _: os.stat(path).st_mode & 0o200)  # even for root
+    assert "model: Permission denied" in run("fit train.svm -o model", 1)[1]
+    with pytest.raises(PermissionError):
+        fo.save_model("model", CASE.solve())
+    assert Path("model").read_text() == "old"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="no groups")
+def test_a_replaced_file_has_the_same_readers(run):
+    Path("model").touch()
+    os.chmod("model", 0o640)
+    os.chown("model", -1, group := max(os.getgroups() or [os.getgid()]) if os.geteuid() else 12345)
+    run("fit train.svm -o model")
+    assert (os.stat("model").st_mode & 0o777, os.stat("model").st_gid) == (0o640, group)
+
+
 def test_stopping_short_has_its_own_exit_code(run):
     facts, err = run("fit train.svm -o model --solver saga --max-epochs 1 --json", 3)
     assert (facts["status"], fo.load_model("model").result.converged) == ("max_epochs", False)
     assert (err.count("\n"), err.startswith("fastopt: warning: saga stopped")) == (1, True)
+
+
+@pytest.mark.parametrize("limit", ["--max-epochs 1", "--max-seconds 0"])
+def test_advice_names_the_commands_options(run, limit):
+    out, err = run(f"fit train.svm --solver sgd {limit}", 3)
+    assert all(f"{limit.split()[0]} ran out" in text and not {"_", "="} & set(text) for text in (out, err))
+
+
+@pytest.mark.parametrize("solver", ["gd", "fista", "subgradient", "sgd", "mirror"])
+def test_first_order_solvers_fit_and_race(run, solver):
+    facts, _ = run(f"fit train.svm --solver {solver} --tol 1e-2 --json")
+    assert facts["objective"] == pytest.approx(CASE.solve().objective, rel=1.1e-2)
+    facts, _ = run(f"compare train.svm --solvers {solver} --seeds 1 --accuracies 1e-2 --max-seconds 60 --json")
+    assert facts["table"][0]["n_reached"] == 1
 
 
 @pytest.mark.parametrize(
@@ -185,6 +294,8 @@ def test_stopping_short_has_its_own_exit_code(run):
         ("fit empty.svm", 1, "has no rows"),
         ("fit train.svm -o ./train.svm", 1, "is an input"),
         ("fit train.svm -o nowhere/model", 1, "nowhere/model: No such file"),
+        ("fit train.svm -o new/", 1, "new/: Is a directory"),
+        ("fit train.svm -o -", 1, "name a file"),
         ("fit train.svm --class-weights 7=1", 1, "for the labels -2, 4"),
         ("fit train.svm --class-weights 4=0", 1, "at least two labels"),
         ("fit train.svm --penalty l1 --solver newton", 1, "newton needs an L2 penalty"),
@@ -195,6 +306,7 @@ def test_stopping_short_has_its_own_exit_code(run):
         ("fit X.npz --labels heading.txt", 1, "is its first line a heading?"),
         ("fit X.npz --labels gap.txt", 1, "gap.txt, line 2: the value is missing"),
         ("fit X.npz --labels comma.txt --loss squared", 1, "comma.txt, line 2: '0,5' is not a number"),
+        ("fit X.npz --labels zip.npy", 1, "zip.npy is not a whole .npy array"),
         ("fit cut.npz --labels real.txt", 1, "cut.npz is not a sound matrix"),
         ("predict train.svm train.svm", 1, "train.svm is not a fastopt model"),
         ("predict model train.svm -o model", 1, "is an input"),
@@ -206,7 +318,7 @@ def test_stopping_short_has_its_own_exit_code(run):
     ],
 )
 def test_a_failure_is_one_line_and_changes_nothing(run, command, code, message):
-    files = {"bad.svm": "1 1:1\n0 1:nan", "empty.svm": "", "model": "old", "cut.npz": "PK"}
+    files = {"bad.svm": "1 1:1\n0 1:nan", "empty.svm": "", "model": "old", "cut.npz": "PK", "zip.npy": "PK\3\4"}
     columns = {
         "real": np.arange(120) / 7,
         "heading": ["y", *[1] * 120],

@@ -1,19 +1,21 @@
 """What the commands print, and how they end."""
 
 import argparse
-import errno
 import json
-import os
 import re
 import sys
 from collections.abc import Callable
 from typing import Any
 
-from fastopt.files.atomic import check_apart
-from fastopt.files.json_text import to_json
+from fastopt.files.atomic import check_apart, check_writable
+from fastopt.files.json_text import as_text, to_json
 
 FAILED, MISUSED, NOT_CONVERGED, INTERRUPTED = 1, 2, 3, 130
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+_FLAGS = {
+    "max_epochs": "--max-epochs", "max_seconds": "--max-seconds", "(tol=": "(--tol ", "loosen tol": "loosen --tol",
+    "standardize=True": "--standardize", ", or go on with warm_start=result": "",
+}  # fmt: skip
 
 
 def add_command(commands: Any, name: str, summary: str, example: str, run: Callable[[Any], int]) -> Any:
@@ -31,6 +33,13 @@ def say(message: str) -> None:
     print("fastopt:", _CONTROL.sub(lambda found: ascii(found[0])[1:-1], message), file=sys.stderr)
 
 
+def with_flags(advice: str) -> str:
+    """The library's advice on a fit, in terms of the command's options."""
+    for keyword, flag in _FLAGS.items():
+        advice = advice.replace(keyword, flag)
+    return advice
+
+
 def report(arguments: argparse.Namespace, facts: dict[str, Any], lines: dict[str, str], file: Any = None) -> None:
     """The facts as JSON, or else the lines that put them in words."""
     width = max(10, *map(len, lines))
@@ -40,7 +49,7 @@ def report(arguments: argparse.Namespace, facts: dict[str, Any], lines: dict[str
 
 def label_text(label: Any) -> str:
     """A whole number has no point, and text that would break a line or a column is quoted."""
-    text = repr(float(label)).removesuffix(".0") if isinstance(label, float) else str(label)
+    text = repr(float(label)).removesuffix(".0") if isinstance(label, float) else as_text(label)
     return json.dumps(text) if _CONTROL.search(text) else text
 
 
@@ -53,11 +62,7 @@ def check_output(path: str | None, *inputs: Any) -> None:
     """Find out before the work, and not after it, that its result could not be kept."""
     if path is None:
         return
+    if path == "-":
+        raise ValueError("only predictions can go to standard output as -; name a file")
     check_apart(path, *(sys.stdin if source == "-" else source for source in inputs))
-    if not os.path.exists(path) or os.path.isfile(path):
-        folder = os.path.dirname(os.path.realpath(path))
-        code = errno.ENOENT if not os.path.isdir(folder) else 0 if os.access(folder, os.W_OK) else errno.EACCES
-    else:
-        code = errno.EISDIR * os.path.isdir(path)
-    if code or not path:
-        raise OSError(code or errno.ENOENT, os.strerror(code or errno.ENOENT), path)
+    check_writable(path)

@@ -13,8 +13,9 @@ from fastopt.cli.metrics import classification_metrics, regression_metrics
 from fastopt.cli.output import add_command, check_output, label_text, report, say
 from fastopt.data.validation import canonical_rows
 from fastopt.files.atomic import replacing
-from fastopt.files.dataset import Dataset, csr_over, drop_beyond
+from fastopt.files.dataset import Dataset, csr_over, drop_beyond, guessed_base
 from fastopt.files.reader import Chunks
+from fastopt.files.text import compression_of
 from fastopt.files.writer import table_text
 from fastopt.jit import Floats
 from fastopt.losses import loss_name
@@ -59,8 +60,9 @@ def run(arguments: argparse.Namespace) -> int:
     lines = {"rows": f"{len(scores):,}"} | {name.replace("_", " "): f"{value:.6g}" for name, value in metrics.items()}
     aside = None
     if arguments.output:
+        parts, library = _text(model, scores, arguments.give), compression_of(arguments.output)
         with replacing(arguments.output) as file:
-            file.writelines(_text(model, scores, arguments.give))
+            file.writelines(map(library.compress, parts) if library else parts)
     elif arguments.give != "metrics" and arguments.json:
         facts["predictions"] = _predictions(model, scores, arguments.give)
     elif arguments.give != "metrics":
@@ -74,8 +76,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _scores(model: Model, arguments: argparse.Namespace) -> tuple[Floats, NDArray[Any], int]:
     """Each row's scores and label, and how many entries the model has no column for."""
     if kind_of(arguments) == "text":
-        if model.index_base is not None and arguments.index_base not in (None, model.index_base):
-            say(f"note: the model was trained on a file whose indices start at {model.index_base}")
+        _note_other_base(model, arguments.index_base)
         reader = reader_of(arguments, model)
         if not (parts := [(model.predict_scores(X), y) for X, y in Chunks(reader, _ROWS)]):
             raise ValueError(f"{arguments.data} has no rows")
@@ -86,8 +87,18 @@ def _scores(model: Model, arguments: argparse.Namespace) -> tuple[Floats, NDArra
         if data.n_features != model.n_features:
             raise ValueError(f"{arguments.data} has {data.n_features:,} columns, but the model {model.n_features:,}")
         return model.predict_scores(data.X), data.y, 0
-    blocks, counts = zip(*_renumbered_scores(model, data, data.index_base - model.index_base), strict=True)
+    base = data.index_base if guessed_base(data.X) is None else model.index_base  # as for the text it came from
+    _note_other_base(model, base)
+    blocks, counts = zip(*_renumbered_scores(model, data, data.index_base - base), strict=True)
     return np.concatenate(blocks), data.y, sum(counts)
+
+
+def _note_other_base(model: Model, base: int | None) -> None:
+    if {base, model.index_base} == {0, 1}:
+        say(
+            f"note: the data's index {base} is taken as the training file's index {model.index_base}, and so on; "
+            "if the two files number their columns alike, give them the same --index-base"
+        )
 
 
 def _renumbered_scores(model: Model, data: Dataset, shift: int) -> Iterator[tuple[Floats, int]]:
