@@ -19,6 +19,10 @@ from fastopt.vectors import dot
 _PROBE = 1e-6
 # A NaN at a point this large is the result of overflow.
 _RUNAWAY = 1e50
+# The length of a larger point would overflow.
+_OVERFLOWING = 1e140
+# The search for a hidden gain tries so many directions, with steps that grow by this factor.
+_DIRECTIONS, _GROWTH = 4, 8.0
 
 
 class Assessment(NamedTuple):
@@ -43,8 +47,8 @@ def fault_of(x: Floats, *outputs: float | Floats) -> Status:
 
 
 class Assessor:
-    def __init__(self, objective: Objective, oracle: Oracle) -> None:
-        self._objective, self._oracle, self._penalty = objective, oracle, objective.regulariser
+    def __init__(self, objective: Objective, oracle: Oracle, tol: float) -> None:
+        self._objective, self._oracle, self._penalty, self._tol = objective, oracle, objective.regulariser, tol
         with np.errstate(all="ignore"):
             objective.check_outputs()
         self.has_gaps = objective.convex and open_directions(self._penalty, objective.x0.size) is None
@@ -60,7 +64,7 @@ class Assessor:
 
     def assess(self, x: Floats, cut: Cut | None = None) -> Assessment:
         target = self._objective
-        if not np.isfinite(x).all():
+        if not np.abs(x).max() < _OVERFLOWING:
             return Assessment(x, math.inf, fault=Status.DIVERGED)
         if not isinstance(target, StochasticObjective):
             value, gradient = self.evaluate(x)
@@ -81,8 +85,10 @@ class Assessor:
         rounding = 16 * EPSILON * (abs(objective) + dot(np.abs(gradient), np.abs(x)))
         gap = max(gap, 0.0) + rounding
         error = _ratio(gap - 2 * rounding, abs(objective))
-        if target.smooth and abs(objective) < gap:  # the optimum may be 0, and then no gap is a small share of it
-            error = min(error, self._stationarity(x, objective, gradient))
+        # If the optimum is 0, no gap is a small share of it.
+        vanished = target.smooth and error > self._tol and abs(objective) <= self._tol**2 * self._first_size
+        if vanished and (stationarity := self._stationarity(x, objective, gradient)) <= self._tol:
+            return Assessment(x, objective, error=stationarity)
         return Assessment(x, objective, gap, error)
 
     def _stationarity(self, x: Floats, objective: float, gradient: Floats) -> float:
@@ -91,22 +97,51 @@ class Assessor:
         Where the optimum is 0 that never shrinks. Then it is enough that the objective and the gradient have both all
         but vanished, the gradient by comparison with the curvature.
         """
-        length, steepness = max(_length(x), _length(x - self._objective.x0)), _length(gradient)
-        step = _PROBE * (length or 1.0) / (steepness or 1.0)
-        apply_prox(self._penalty, nearby := x - step * gradient, step)
-        if not (moved := _length(nearby - x)):
-            return 0.0
-        if not self._objective.smooth:
-            return math.inf
-        slope, curvature = moved / step, _length(self.evaluate(nearby)[1] - gradient) / moved
-        if not 0 < curvature < math.inf:
-            return _ratio(slope * length, abs(objective)) if length else math.inf
-        vanishing = _ratio(slope, curvature * length)
-        if vanishing < 16 * EPSILON:
-            return 0.0
-        distance = max(length, math.sqrt(abs(objective) / curvature))
-        exactness = math.sqrt(max(vanishing, _ratio(abs(objective), self._first_size)))
-        return min(_ratio(slope * distance, abs(objective)) if distance else math.inf, exactness)
+        length = max(_length(x), _length(x - self._objective.x0))
+        step = _PROBE * (length or 1.0) / (_length(gradient) or 1.0)
+        nearby, error, curvature = self._moved(x, gradient, step), 0.0, 0.0
+        if moved := _length(nearby - x):
+            if not self._objective.smooth:
+                return math.inf
+            slope, curvature = moved / step, _length(self.evaluate(nearby)[1] - gradient) / moved
+            curvature = curvature if curvature < math.inf else 0.0
+            distance = max(length, math.sqrt(abs(objective) / curvature)) if curvature else length
+            vanishing = _ratio(slope, curvature * length)
+            exactness = math.sqrt(max(vanishing, _ratio(abs(objective), self._first_size)))
+            share = _ratio(slope * distance, abs(objective)) if distance else math.inf
+            error = 0.0 if vanishing <= 16 * EPSILON else min(share, exactness)
+        if error > self._tol:
+            return error
+        gain = self._hidden_gain(x, objective, gradient, length or 1.0) - curvature * (16 * EPSILON * length) ** 2
+        has_vanished = abs(objective) <= self._tol**2 * self._first_size
+        return error if has_vanished else max(error, _ratio(gain - 16 * EPSILON * abs(objective), abs(objective)))
+
+    def _moved(self, x: Floats, direction: Floats, step: float) -> Floats:
+        apply_prox(self._penalty, point := x - step * direction, step)
+        return point
+
+    def _hidden_gain(self, x: Floats, objective: float, gradient: Floats, length: float) -> float:
+        """The most that a search finds. Badly scaled variables can make a point seem stationary that is far from it.
+
+        It follows the gradient, and then the part of it that is left once the stiffest directions are taken out.
+        """
+        lowest, direction, stiff = objective, gradient, list[Floats]()
+        while len(stiff) < _DIRECTIONS and 0 < (size := _length(direction)) < math.inf:
+            step, best, change = _PROBE * length / size, objective, np.zeros(x.size)
+            for _ in range(40):
+                value, slopes = self.evaluate(point := self._moved(x, direction, step))
+                value, change = value + penalty_of(self._penalty, point), change if change.any() else slopes - gradient
+                if not value <= best + 16 * EPSILON * abs(objective):
+                    break
+                best, step = min(best, value), step * _GROWTH
+            lowest = min(lowest, best)
+            for earlier in stiff:
+                change = change - dot(change, earlier) * earlier
+            if not 0 < _length(change) < math.inf:
+                break
+            stiff.append(unit := change / _length(change))
+            direction = direction - dot(direction, unit) * unit
+        return objective - lowest
 
 
 def _length(vector: Floats) -> float:

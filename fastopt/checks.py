@@ -77,10 +77,14 @@ def checked_number(
         raise TypeError(f"{name} must be a number, not {value!r}")
     number = float(value)
     if not math.isfinite(number) or not lowest <= number <= highest or (strict and number in (lowest, highest)):
-        rule = f"{'above' if strict else 'at least'} {lowest:g}"
-        rule += f" and {'below' if strict else 'at most'} {highest:g}" if highest < math.inf else " and finite"
+        rule = f"{'above' if strict else 'at least'} {_shown(lowest)}"
+        rule += f" and {'below' if strict else 'at most'} {_shown(highest)}" if highest < math.inf else " and finite"
         raise ValueError(f"{name} must be {rule}, but it is {value}")
     return number
+
+
+def _shown(limit: float) -> str:
+    return f"{int(limit):,}" if 1 <= abs(limit) < 1e19 and limit == int(limit) else f"{limit:g}"
 
 
 def checked_count(value: Any, name: str, lowest: int = 0, highest: float = math.inf) -> int:

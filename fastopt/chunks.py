@@ -37,6 +37,19 @@ class Chunk(NamedTuple):
         X = sp.vstack([sp.csr_array(part) for part in pair], "csr") if any(map(sp.issparse, pair)) else np.vstack(pair)
         return Chunk.of(X, *map(np.concatenate, zip(earlier[1:], self[1:], strict=True)))
 
+    def with_blank_rows(self, y: Floats, weight: float) -> "Chunk":
+        """These targets come first, on rows of zeros."""
+        shape = y.size, self.matrix.shape[1]
+        X = sp.csr_array(shape) if self.matrix.is_sparse else np.zeros(shape)
+        return self.after([X, y, np.full(y.size, weight), np.tile(self.offset[0], (y.size, 1))]) if y.size else self
+
+    def shifted(self, shifts: Floats | None) -> "Chunk":
+        if shifts is None:
+            return self
+        X = self.matrix.source
+        far = sp.csr_array(np.ones((self.y.size, 1))) @ sp.csr_array(shifts[None]) if self.matrix.is_sparse else shifts
+        return Chunk.of(X - far, *self[1:])
+
     def backend(self, loss: Loss, fit_intercept: bool, threads: Threads) -> CpuBackend:
         samples = Samples(frozen(self.y), frozen(self.weights / self.weights.sum()))
         return CpuBackend(self.matrix, samples, self.offset.ravel(), loss, fit_intercept, threads)

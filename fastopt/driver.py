@@ -170,7 +170,9 @@ class FunctionDriver(Loop):
         super().__init__(options)
         shared = self._shared(target.regulariser)
         oracle = target.oracle(shared["rng"])
-        self._context = FunctionContext(target=target, oracle=oracle, assessor=Assessor(target, oracle), **shared)
+        self._context = FunctionContext(
+            target=target, oracle=oracle, assessor=Assessor(target, oracle, options.tol), **shared
+        )
         self._has_goal = not isinstance(target, StochasticObjective)
 
     def solve(self, solver: str | Solver, warm_start: Any) -> Result:

@@ -40,7 +40,8 @@ class EarlyStopping:
         return bool(self._losses) and len(self._losses) - 1 - int(np.argmin(self._losses)) >= self._patience
 
     def conclude(self, result: Result) -> Result:
-        """If patience ran out, the model that did best, with the whole run's history."""
-        if result.status is Status.CALLBACK and self._best and self._has_had_enough():
-            result = dataclasses.replace(self._best, status=Status.VALIDATION, history=result.history)
+        """Unless the run converged, the model that did best, with the whole run's history and a stream's last state."""
+        if self._best and not result.converged:
+            status = Status.VALIDATION if result.status is Status.CALLBACK and self._has_had_enough() else result.status
+            result = dataclasses.replace(self._best, status=status, history=result.history, state=result.state)
         return dataclasses.replace(result, validation_losses=np.array(self._losses))

@@ -16,6 +16,18 @@ from fastopt.penalties.protocol import feasible
 Function = Callable[..., Any]
 
 
+def _overflowing(function: Function, shape: tuple[int, ...]) -> Function:
+    """Python's arithmetic raises where NumPy's gives infinity, which tells a solver that its step was too long."""
+
+    def guarded(*args: Any) -> Any:
+        try:
+            return function(*args)
+        except (OverflowError, ZeroDivisionError):
+            return np.full(shape, np.inf)
+
+    return guarded
+
+
 class Objective:
     """Minimise function(x) + penalty(x). If both callables are `numba.njit` functions, the whole loop is compiled.
 
@@ -63,6 +75,11 @@ class Objective:
         """The nearest feasible point, flattened."""
         return feasible(self.regulariser, checked_vector(np.atleast_1d(x), name, self.shape))
 
+    def _guarded(self) -> tuple[Function, Function]:
+        if self.is_compiled:
+            return self.function, self.gradient
+        return _overflowing(self.function, ()), _overflowing(self.gradient, self.shape)
+
     def check_outputs(self) -> None:
         """Compiled loops can check only sizes, so the functions are first called once from Python."""
         self._check_outputs(self.args, self.args)
@@ -78,7 +95,7 @@ class Objective:
             )
 
     def oracle(self, rng: np.random.Generator) -> Oracle:
-        return Whole(self.function, self.gradient, self.shape, self.args)
+        return Whole(*self._guarded(), self.shape, self.args)
 
 
 class FiniteSum(Objective):
@@ -98,7 +115,7 @@ class FiniteSum(Objective):
         self._check_outputs((0, *self.args), (0, *self.args))
 
     def oracle(self, rng: np.random.Generator) -> Oracle:
-        return Terms(self.function, self.gradient, self.shape, self.args, np.ones(self.n_terms))
+        return Terms(*self._guarded(), self.shape, self.args, np.ones(self.n_terms))
 
 
 class StochasticObjective(Objective):
@@ -124,4 +141,4 @@ class StochasticObjective(Objective):
         self._check_outputs(self.args if self.has_values else None, (np.random.default_rng(0), *self.args))
 
     def oracle(self, rng: np.random.Generator) -> Oracle:
-        return Noisy(self.gradient, self.shape, (rng, *self.args))
+        return Noisy(self._guarded()[1], self.shape, (rng, *self.args))

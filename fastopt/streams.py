@@ -15,6 +15,7 @@ from fastopt.backends.oracles import drawn_rows
 from fastopt.certificate import penalty_of
 from fastopt.checks import checked_count, checked_flag, checked_vector
 from fastopt.chunks import Chunk, checked_chunk
+from fastopt.data.scaling import centred
 from fastopt.jit import Floats
 from fastopt.loop import Loop
 from fastopt.losses import Multinomial, loss_name, resolve_loss
@@ -30,11 +31,13 @@ from fastopt.solvers.stochastic.calibration import Calibration
 from fastopt.solvers.stochastic.on_data import calibration_for, trajectory_for
 from fastopt.solvers.stochastic.trajectory import Trajectory
 from fastopt.status import Status
-from fastopt.threads import Threads
+from fastopt.threads import Threads, interrupt_deferred
 
 STATE_VERSION = 1
 # The first steps wait for so many rows, which set the starting intercept and the default step.
 _OPENING_ROWS = 1024
+# The mean of fewer points than this is mostly the start.
+_FEW_STEPS = 16
 MAX_CLASSES = 1_000_000
 
 
@@ -100,12 +103,23 @@ class Learner:
         return not n_used or self._step_through(chunk, n_used)
 
     def _open(self, chunk: Chunk) -> None:
-        backend = chunk.backend(self.stream.loss, self.stream.fit_intercept, Threads.of(1))
+        stream, unit_weight, size = self.stream, chunk.weights.mean(), self.n_features * self.n_scores
+        affine = centred(chunk.matrix, chunk.weights, Threads.of(1)).affine if stream.fit_intercept else None
+        shifts = affine.shifts if affine else None
+        # Half a row of each kind that has not come yet keeps the intercept and the steps finite.
+        chunk = chunk.shifted(shifts).with_blank_rows(_missing_targets(stream.loss, chunk.y), unit_weight / 2)
+        backend = chunk.backend(stream.loss, stream.fit_intercept, Threads.of(1))
         x = backend.zeros() if self.start is None else self.start.copy()
-        x[: backend.n_coefficients] = feasible(self.penalty, x[: backend.n_coefficients])
+        x[:size] = feasible(self.penalty, x[:size])
         calibration = calibration_for(self._settings, backend, self.penalty)
-        self._opening = {"unit_weight": chunk.weights.mean(), "calibration": calibration._asdict()}
-        self._begin(backend.with_best_intercept(x) if self.start is None else x)
+        self._opening = {"unit_weight": unit_weight, "shifts": shifts, "calibration": calibration._asdict()}
+        self._begin(backend.with_best_intercept(x) if self.start is None else self._recentred(x, 1))
+
+    def _recentred(self, x: Floats, sign: int) -> Floats:
+        """Move a point's intercepts to the centred columns, or with a negative sign back from them."""
+        if (shifts := self._opening.get("shifts")) is not None:
+            x[-self.n_scores :] += sign * np.einsum("j,jk->k", shifts, x.reshape(-1, self.n_scores)[:-1])
+        return x
 
     def _begin(self, x: Floats) -> None:
         calibration = Calibration(**self._opening["calibration"])
@@ -114,25 +128,33 @@ class Learner:
         )
 
     def _step_through(self, chunk: Chunk, n_rows: int) -> bool:
+        """A last, short batch is filled up with a row that counts for nothing."""
         assert self._trajectory is not None
-        backend = chunk.backend(self.stream.loss, self.stream.fit_intercept, Threads.of(1))
         order = self._rng.permutation(n_rows) if self._settings.sampling == "shuffled" else np.arange(n_rows)
+        if n_lacking := -n_rows % self._settings.batch_size:
+            chunk, order = chunk.with_blank_rows(chunk.y[:1], 0.0), np.append(order + 1, np.zeros(n_lacking, np.int64))
+        backend = chunk.shifted(self._opening["shifts"]).backend(
+            self.stream.loss, self.stream.fit_intercept, Threads.of(1)
+        )
         return self._trajectory.advance(drawn_rows(backend, chunk.weights / self._opening["unit_weight"]), order)
 
     def point(self) -> Floats | None:
-        """The model so far, or None if it has overflowed. While the opening rows gather, a copy learns from those."""
-        size = self.n_features * self.n_scores
-        if self._trajectory is None and self._waiting:
+        """The model so far, or None if it has overflowed. A copy learns from the rows that are still waiting."""
+        size, trial = self.n_features * self.n_scores, self
+        if self._waiting:
             trial, chunk = copy.copy(self), Chunk.of(*self._waiting)
-            trial._rng = copy.deepcopy(self._rng)
-            trial._open(chunk)
-            return trial.point() if trial._step_through(chunk, chunk.y.size) else None
-        if self._trajectory is None:
+            trial._rng, trial._trajectory = copy.deepcopy((self._rng, self._trajectory))
+            if self._trajectory is None:
+                trial._open(chunk)
+            if not trial._step_through(chunk, chunk.y.size):
+                return None
+        if trial._trajectory is None:
             x = np.zeros(size + self.n_scores) if self.start is None else self.start.copy()
         else:
-            x = self._trajectory.point()
+            is_young = self._settings.average == "auto" and trial._trajectory.n_steps < _FEW_STEPS
+            x = trial._trajectory.sums()[0] if is_young else trial._trajectory.point()
         x[:size] = feasible(self.penalty, x[:size])
-        return x
+        return trial._recentred(x, -1)
 
     def _terms(self) -> dict[str, Any]:
         """What must not change when a stream is resumed."""
@@ -170,6 +192,13 @@ class Learner:
                 array[...] = state["arrays"][name]
 
 
+def _missing_targets(loss: Loss, y: Floats) -> Floats:
+    if targets(loss) is Targets.COUNTS:
+        return np.ones(int(not y.any()))
+    every = {Targets.SIGNS: [-1.0, 1.0], Targets.CLASSES: range(width(loss))}.get(targets(loss), [])
+    return np.setdiff1d(np.array(every, np.float64), y)
+
+
 class _StreamRun(BaseRun):
     def __init__(self, learner: Learner, chunks: Any, threads: Threads) -> None:
         super().__init__(SGD.name)
@@ -181,11 +210,12 @@ class _StreamRun(BaseRun):
         if (given := next(self._chunks, self)) is self:
             self.ending = Status.EXHAUSTED
             return 0, 1.0
-        chunk = self._learner.checked(given, f"chunk {self.passes:.0f}")
-        self.is_between_chunks, self.passes = False, self.passes + 1
-        if chunk.y.size:
-            self._last, self.ending = chunk, None if self._learner.learn(chunk) else Status.DIVERGED
-        self.is_between_chunks = True
+        with interrupt_deferred():
+            chunk = self._learner.checked(given, f"chunk {self.passes:.0f}")
+            self.is_between_chunks, self.passes = False, self.passes + 1
+            if chunk.y.size:
+                self._last, self.ending = chunk, None if self._learner.learn(chunk) else Status.DIVERGED
+            self.is_between_chunks = True
         return 1, 1.0
 
     def certificate(self) -> Assessment:

@@ -8,11 +8,12 @@ import bisect
 import contextlib
 import itertools
 import os
+import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 Piece = TypeVar("Piece")
 Output = TypeVar("Output")
@@ -102,6 +103,24 @@ class Pacer:
             self._length = max(length // 4, 1)
         elif seconds < _CALL_SECONDS:
             self._length = max(self._length, 4 * length)
+
+
+@contextlib.contextmanager
+def interrupt_deferred() -> Iterator[None]:
+    """Hold back a first Ctrl-C until the block ends. A second one goes through."""
+    if threading.current_thread() is not threading.main_thread() or not callable(
+        usual := signal.getsignal(signal.SIGINT)
+    ):
+        yield
+        return
+    held: list[Any] = []
+    signal.signal(signal.SIGINT, lambda *args: usual(*args) if held else held.append(args))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    if held:
+        usual(*held[0])
 
 
 @contextlib.contextmanager

@@ -111,6 +111,24 @@ def test_validation_stops_early_with_the_best_model():
     np.testing.assert_array_equal(result.coef, seen[np.argmin(losses)].coef)
 
 
+@quiet
+def test_validation_returns_the_best_model_at_a_limit_too():
+    case = random_case("logistic", (300, 40))
+    held_out = case.but(X=case.X[60:], y=case.y[60:])
+    result = case.but(X=case.X[:60], y=case.y[:60], l2=1e-9).solve(
+        "gd", validation=(held_out.X, held_out.y), patience=99, max_epochs=50
+    )
+    assert result.status == "max_epochs"
+    assert held_out.objective(result.coef, result.intercept) == pytest.approx(result.validation_losses.min())
+    assert result.validation_losses.argmin() < 49
+
+
+@quiet
+def test_the_default_step_takes_a_strength_for_each_column():
+    case = random_case(shape=(2000, 1000), density=0.01, l2=1e-3, factors=np.linspace(0.5, 2, 1000))
+    assert case.solve("sgd", max_epochs=10).objective < 1.03 * case.solve().objective
+
+
 @pytest.mark.parametrize(
     ("attempt", "message"),
     [

@@ -2,6 +2,7 @@
 
 import math
 import runpy
+import sys
 from pathlib import Path
 
 import matplotlib
@@ -229,7 +230,7 @@ def test_constants(loss, curvature, shape, intercept):
     steepest = np.max(case.shares * np.count_nonzero(case.shares) * np.sum(A**2, axis=1))
     assert found.L_max == pytest.approx(curvature * steepest + 0.01)
     least = np.linalg.eigvalsh(gram + 0.01 * np.diag(np.arange(len(gram)) < shape[1]))[0]
-    assert found.m == pytest.approx(least if loss == "squared" else 0.01)
+    assert found.m == pytest.approx(least if loss == "squared" else 0.01 * (not intercept))
 
 
 @pytest.mark.parametrize("loss", ["hinge", "poisson"])
@@ -245,3 +246,10 @@ def test_the_example_draws_each_method_under_its_bound():
     assert [line.get_label() for line in lines[::2]] == ["GD", "SGD", "SVRG", "SAGA"]
     for measured, bound in zip(lines[::2], lines[1::2], strict=True):
         assert np.all(measured.get_ydata() < bound.get_ydata())
+
+
+def test_strong_convexity_is_bounded_from_below_on_wide_least_squares(monkeypatch):
+    problem = random_case(shape=(30, 90), l2=0.01).problem()
+    exact = theory.constants(problem).m
+    monkeypatch.setattr(sys.modules["fastopt.theory.constants"], "MAX_FACTORED", 10)
+    assert exact / 100 < theory.constants(problem).m <= exact

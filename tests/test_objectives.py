@@ -1,5 +1,6 @@
 """The user's own functions, in plain Python and compiled."""
 
+import math
 import sys
 
 import numba
@@ -241,3 +242,44 @@ def test_the_users_own_errors_come_through():
 def test_bad_input_is_named(attempt, message):
     with pytest.raises((TypeError, ValueError), match=message):
         attempt()
+
+
+@pytest.mark.parametrize(
+    ("function", "gradient", "start", "penalty", "optimum"),
+    [
+        (lambda x: (x[0] - 10) ** 2, lambda x: 2 * (x - 10), [0.0], fo.Box(lower=1e-10), [10]),
+        (lambda x: np.hypot(1, x - 1e3), lambda x: (x - 1e3) / np.hypot(1, x - 1e3), [1e-4], None, [1e3]),
+        (lambda x: 1e12 * x[0] + (x[1] - 5) ** 2, lambda x: [1e12, 2 * (x[1] - 5)], [0, 1], fo.Box(lower=0), [0, 5]),
+        (lambda x: math.exp(x[0]) - 2 * x[0], lambda x: math.exp(x[0]) - 2, [-2000.0], None, [math.log(2)]),
+    ],
+)
+def test_awkward_starts_reach_the_optimum(function, gradient, start, penalty, optimum):
+    np.testing.assert_allclose(fo.solve(fo.Objective(function, gradient, start, penalty)).x, optimum, atol=1e-2)
+
+
+@quiet
+@pytest.mark.parametrize("convex", [False, True])
+@pytest.mark.parametrize("scales", [[1e7, 1], [1e9, 1e5], [1e-7, 1]], ids=str)
+def test_badly_scaled_variables_are_not_called_solved(scales, convex):
+    rng = np.random.default_rng(0)
+    A = np.c_[rng.random((100, 2)), rng.standard_normal(100), np.ones(100)]
+    y, X = A @ [1, 1, 3, 5] + rng.normal(0, 0.1, 100), A * [*scales, 1, 1]
+    best, penalty = np.linalg.lstsq(A, y, rcond=None)[1][0] / 200, fo.L2(1e-20) if convex else None
+    target = fo.Objective(
+        lambda w: np.mean((X @ w - y) ** 2) / 2, lambda w: X.T @ (X @ w - y) / 100, np.zeros(4), penalty, convex=convex
+    )
+    for solver in "gd", "fista":
+        result = fo.solve(target, solver, max_epochs=1000)
+        assert not result.converged or result.objective < 1.001 * best
+
+
+def test_a_finite_sums_step_grows_as_its_terms_flatten():
+    centres = np.random.default_rng(0).standard_normal(30)
+    target = fo.FiniteSum(lambda x, i: (x - centres[i]) ** 4, lambda x, i: 4 * (x - centres[i]) ** 3, 30, 300.0)
+    assert fo.solve(target, max_epochs=300).objective == pytest.approx(fo.solve(target, "fista").objective)
+
+
+def test_a_nan_beyond_a_wall_is_named():
+    target = fo.FiniteSum(lambda x, i: (x - 2) ** 2, lambda x, i: 2 * (x - 2) + 0 * np.log(1 - x), 5, 0.0)
+    with pytest.warns(fo.ConvergenceWarning, match="returned NaN"):
+        assert fo.solve(target).x < 1

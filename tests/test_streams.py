@@ -1,7 +1,9 @@
 """SGD over chunks of rows."""
 
+import gzip
 import itertools
 import pickle
+import signal
 import tracemalloc
 from pathlib import Path
 
@@ -11,6 +13,7 @@ import scipy.sparse as sp
 from reference import random_case
 
 import fastopt as fo
+from fastopt.solvers.stochastic.trajectory import Trajectory
 
 CASE = random_case("logistic", (6000, 30), density=0.2)
 SETTINGS = [
@@ -159,7 +162,7 @@ def test_bad_input_is_named(attempt, message):
 
 
 def stored_states():
-    """The settings of `models/version-1-streams.pickle`, on rows that no random generator decides."""
+    """The settings of `models/version-1-streams.pickle.gz`, on rows that no random generator decides."""
     table = np.sin(np.arange(1500 * 5.0) ** 2).reshape(1500, 5)
     X, y = sp.csr_array(table * (table > 0.3)), np.sign(table[:, 0] + table[:, 4])
     for solver, penalty in SETTINGS:
@@ -170,6 +173,42 @@ def stored_states():
 
 
 def test_states_of_version_1_resume():
-    stored = pickle.loads((Path(__file__).parent / "models" / "version-1-streams.pickle").read_bytes())
+    stored = pickle.loads(
+        gzip.decompress((Path(__file__).parent / "models" / "version-1-streams.pickle.gz").read_bytes())
+    )
     for (solver, (_, rest)), (result, expected) in zip(stored_states(), stored, strict=True):
         np.testing.assert_allclose(fo.solve(rest, solver, warm_start=result).coef, expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "poisson", "multinomial"])
+def test_a_target_that_the_opening_rows_lack_is_still_learnt(loss):
+    case = random_case(loss, (30_000, 8))
+    case.y[:1100] = -1 if loss == "logistic" else 0
+    result = fo.solve(fo.Stream(chunks([0, 2, 30_000], case), loss, n_classes=3 if loss == "multinomial" else None))
+    population = case.but(X=case.X[1100:], y=case.y[1100:])
+    assert population.objective(result.coef, result.intercept) < 1.01 * population.solve().objective
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
+def test_a_column_far_from_zero(layout):
+    case = random_case(shape=(6000, 8))
+    case = case.but(X=layout(case.dense + np.eye(8)[0] * 1.7e9))
+    result = fit([0, 700, 6000], case=case)
+    assert case.objective(result.coef, result.intercept) < 1.01 * case.solve().objective
+    again = fit([0, 6000], case=case, warm_start=(result.coef, result.intercept))
+    assert case.objective(again.coef, again.intercept) < 1.01 * case.solve().objective
+
+
+def test_rows_that_do_not_fill_a_batch_count():
+    case = random_case(shape=(1500, 8), intercept=False)
+    stream = fo.Stream(chunks([0, 1500], case), fit_intercept=False)
+    np.testing.assert_allclose(fo.solve(stream, fo.SGD(0.5, batch_size=2000)).coef, 0.5 * case.X.T @ case.y / 2000)
+
+
+def test_ctrl_c_waits_for_the_chunk_and_loses_nothing(monkeypatch):
+    advance = Trajectory.advance
+    monkeypatch.setattr(Trajectory, "advance", lambda *args: signal.raise_signal(signal.SIGINT) or advance(*args))
+    with pytest.raises(KeyboardInterrupt) as caught:
+        fit([0, 3000, 6000])
+    monkeypatch.undo()
+    assert bits(fit([3000, 6000], warm_start=caught.value.result)) == bits(fit([0, 6000]))

@@ -15,7 +15,7 @@ from fastopt.solvers.stochastic.walk import Proximal, Walk
 from fastopt.vectors import dot
 
 _PROBED_TERMS = 50
-_MAX_BACKOFFS = 60
+_MAX_BACKOFFS = 30
 
 
 class _AgainstSnapshot(NamedTuple):
@@ -65,19 +65,27 @@ def _largest_smoothness(terms: Terms, x: Floats, rng: np.random.Generator) -> fl
 
 
 class FiniteSumRun(BaseRun):
-    """A default step rests on a guess at the smoothness, so it halves whenever an epoch makes things worse."""
+    """A default step rests on a guess at the smoothness, which is renewed as the point moves. It halves whenever an
+    epoch makes things worse.
+    """
 
     def __init__(self, settings: Any, context: FunctionContext, x: Floats) -> None:
         super().__init__(settings.name)
         self._context, self._settings, n_terms = context, settings, context.target.n_terms
         self._sampler = term_sampler(settings.sampling, n_terms, context.rng, settings.usual_sampling)
         terms = context.oracle._replace(gains=self._sampler.gains)
-        self._step = settings.step or settings.relative_step / _largest_smoothness(terms, x, context.rng)
-        self._latest = context.assessor.assess(x)
-        self._first_objective, self._backoffs = self._latest.objective, 0
+        self._terms, self._latest = terms, context.assessor.assess(x)
+        self._first_objective, self._backoffs, self._epochs = self._latest.objective, 0, 0
+        self._probed_objective = self._latest.objective
+        self._step = settings.step or self._default_step()
         self._oracle: Any = _AgainstSnapshot(terms, x.copy(), np.zeros(x.size))
         if settings.keeps_table:
             self._oracle = _AgainstTable(terms, np.zeros((n_terms, x.size)), np.zeros(x.size), settings.biased)
+
+    def _default_step(self) -> float:
+        smoothness = _largest_smoothness(self._terms, self._latest.x, self._context.rng)
+        self._probed_objective = self._latest.objective
+        return self._settings.relative_step / smoothness / 2**self._backoffs
 
     def _epoch(self, x: Floats) -> Floats:
         context, settings, oracle, n_terms = self._context, self._settings, self._oracle, self._context.target.n_terms
@@ -97,6 +105,7 @@ class FiniteSumRun(BaseRun):
 
     def leap(self, most: int, goal: float) -> tuple[int, float]:
         before, reached = self._latest, self._context.assessor.assess(self._epoch(self._latest.x))
+        self.ending = self.ending or reached.fault
         rise = reached.objective - before.objective
         overshot = self.ending or not rise <= (self._first_objective - before.objective) / 10 + 1e-12 * abs(
             before.objective
@@ -106,7 +115,10 @@ class FiniteSumRun(BaseRun):
             if self._settings.keeps_table:
                 self._oracle.table[:] = self._oracle.mean[:] = 0
         else:
-            self._latest = reached
+            self._latest, self._epochs = reached, self._epochs + 1
+            has_moved = self._epochs.bit_count() == 1 or 0 < reached.objective < self._probed_objective / 2
+            if self._settings.step is None and not reached.fault and has_moved:
+                self._step = self._default_step()
         return 1, 0.0 if self._latest.fault else min(self._latest.error, 1e100)
 
     def certificate(self) -> Any:

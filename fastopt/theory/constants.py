@@ -27,8 +27,8 @@ class Constants(NamedTuple):
 def constants(problem: Problem) -> Constants:
     """L, L_max and m, in the coordinates that the solvers work in.
 
-    For least squares with up to 4,096 columns, m is exact. Otherwise it is the least L2 strength, which bounds the
-    curvature in the coefficients, but not in an intercept.
+    m is exact for least squares with up to 4,096 columns, and otherwise a lower bound from the L2 strength. With an
+    intercept, which is not penalised, that bound is 0 for every other loss.
     """
     check_type(problem, "problem", Problem)
     if not is_smooth(problem.loss) or (curvature := largest_curvature(problem.loss)) == math.inf:
@@ -40,6 +40,9 @@ def constants(problem: Problem) -> Constants:
         gram = Hessian(gram_backend(backend), np.zeros(backend.n_rows)).gram(backend.n_rows, np.random.default_rng(0))
         hessian = curvature * gram + np.diag(np.append(np.broadcast_to(l2, problem.n_features), 0))
         m = max(np.linalg.eigvalsh(hessian[:size, :size])[0], 0)
+    elif problem.fit_intercept:
+        means = backend.gradient(np.ones(backend.n_rows * backend.width))
+        m = has_constant_curvature(problem.loss) * m / (means @ means + m / curvature)
     return Constants(
         float(curvature * gram_norm(backend) + np.max(l2)), float(curvature * steepest + np.max(l2)), float(m)
     )

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastopt.checks import checked_number
 from fastopt.schedules import Decay, FixedHorizon, StronglyConvex
 
 
@@ -95,7 +96,7 @@ def svrg_rate(L_max: float, m: float, step: float, inner_steps: int) -> float:
 
 def svrg_settings(L_max: float, m: float) -> tuple[float, int]:
     """A step and a number of inner steps whose rate is at most 1/2."""
-    return 1 / (10 * L_max), math.ceil(50 * L_max / m)
+    return 1 / (10 * L_max), math.ceil(50 * L_max / checked_number(m, "m", strict=True))
 
 
 def svrg_second_moment(L_max: float, excess: float, snapshot_excess: float) -> float:

@@ -59,14 +59,16 @@ def trajectory_for(
 ) -> Trajectory:  # fmt: skip
     """Its source is `DrawnRows`."""
     size, batch_size, average = x.size - n_scores, settings.batch_size, settings.average
-    step = settings.step or (calibration.distance if settings.adagrad else None)
+    classes = _Classes.of(calibration, np.atleast_1d(ridge(penalty))[::n_scores])
+    has_many = classes.l2.size > _MAX_CLASSES and is_separable(penalty)
+    adagrad = settings.adagrad or (has_many and settings.step is None)  # which needs no classes
+    step = settings.step or (calibration.distance if adagrad else None)
     given = None if step is None else schedule_of(step, horizon)
-    rule = Rule(batch_size, fit_intercept, settings.adagrad, implicit=given is None)
-    if given and settings.adagrad:
+    rule = Rule(batch_size, fit_intercept, adagrad, implicit=given is None)
+    if given and adagrad:
         store = adagrad_store(penalty, size, average, given(np.ones(1))[0])
         return SparseSteps(x, n_scores, store, rule, given, np.ones(2), average)
-    classes = _Classes.of(calibration, np.atleast_1d(ridge(penalty))[::n_scores])
-    if not _has_sparse_steps(penalty) or classes.l2.size > _MAX_CLASSES:
+    if has_many or not _has_sparse_steps(penalty):
         first = first_distance(penalty, x[:size], calibration.distance)
         return Walk(x, Proximal(penalty, size), given, average, batch_size, None, first)
     store = lazy_store(penalty, size, classes.of_column, classes.l2, average != "last")
