@@ -183,6 +183,8 @@ def test_states_of_version_1_resume():
 @pytest.mark.parametrize("loss", ["logistic", "poisson", "multinomial"])
 def test_a_target_that_the_opening_rows_lack_is_still_learnt(loss):
     case = random_case(loss, (30_000, 8))
+    if loss == "poisson":  # counts so rare that a thousand zeros are no surprise
+        case.y[:] = np.random.default_rng(0).poisson(2e-3 * np.exp(case.dense[:, 0]))
     case.y[:1100] = -1 if loss == "logistic" else 0
     result = fo.solve(fo.Stream(chunks([0, 2, 30_000], case), loss, n_classes=3 if loss == "multinomial" else None))
     population = case.but(X=case.X[1100:], y=case.y[1100:])
