@@ -9,7 +9,15 @@ from fastopt.backends.cpu import CpuBackend
 from fastopt.elementary import EPSILON, TINY
 from fastopt.jit import Floats, frozen, kernel
 from fastopt.losses.protocol import is_smooth
-from fastopt.penalties.protocol import Regulariser, dual_scales, open_directions, penalty_gap, penalty_value, strength
+from fastopt.penalties.protocol import (
+    Regulariser,
+    dual_scales,
+    is_opaque,
+    open_directions,
+    penalty_gap,
+    penalty_value,
+    strength,
+)
 from fastopt.status import Status
 from fastopt.vectors import dot
 
@@ -17,6 +25,8 @@ from fastopt.vectors import dot
 _SCORE_ROUNDING = 256 * EPSILON
 # The error in a slope, relative to the sizes of its column and the dual.
 _SLOPE_ROUNDING = 16 * EPSILON
+# More than rounding could take off a user's formula.
+_CLEARLY_NEGATIVE = 1e-10
 
 
 class Iterate(NamedTuple):
@@ -78,16 +88,20 @@ def _dual_scales(penalty: Regulariser, gradient: Floats) -> tuple[float, float]:
 
 
 def penalty_of(penalty: Regulariser, w: Floats) -> float:
-    return _penalty_value(penalty, frozen(w))
+    return (penalty_value if is_opaque(penalty) else _penalty_value)(penalty, frozen(w))
 
 
 def gap_of(penalty: Regulariser, w: Floats, slopes: Floats, scale: float = 1.0) -> float:
-    return _penalty_gap(penalty, frozen(w), frozen(slopes), scale)
+    return (penalty_gap if is_opaque(penalty) else _penalty_gap)(penalty, frozen(w), frozen(slopes), scale)
+
+
+def _scales_of(penalty: Regulariser, slopes: Floats) -> tuple[float, float]:
+    return (dual_scales if is_opaque(penalty) else _dual_scales)(penalty, frozen(slopes))
 
 
 def l1_reach(penalty: Regulariser, slopes: Floats) -> float:
     """The L1 strength as a share of the least that would hold every coefficient still; 1 if there is no L1 part."""
-    return _dual_scales(penalty, frozen(slopes))[1]
+    return _scales_of(penalty, slopes)[1]
 
 
 def certify(backend: CpuBackend, penalty: Regulariser, iterate: Iterate) -> Certificate:
@@ -102,7 +116,7 @@ def certify(backend: CpuBackend, penalty: Regulariser, iterate: Iterate) -> Cert
     penalised = penalty_of(penalty, w)
     slopes, lost = _without_noise(backend, penalty, w, u, slopes)
     candidates = []
-    for scale in set(_dual_scales(penalty, slopes)):
+    for scale in set(_scales_of(penalty, slopes)):
         mean_loss, loss_gap, sizes = backend.gap_sums(z, u if scale == 1 else scale * u)
         rounding = 4 * EPSILON * (sizes + penalised) + lost
         gap = max(loss_gap + gap_of(penalty, w, slopes, scale), 0.0) + rounding
@@ -117,6 +131,11 @@ def certify(backend: CpuBackend, penalty: Regulariser, iterate: Iterate) -> Cert
         stationarity = max(stationarity - math.sqrt(blur / objective), TINY)
     # No loss or penalty is negative, so the objective bounds its own excess.
     floor = 2 * rounding + blur if math.isfinite(gap) else blur
+    if min(mean_loss, penalised) < -_CLEARLY_NEGATIVE - floor and math.isfinite(objective):
+        culprit = "loss" if mean_loss < penalised else "penalty"
+        raise ValueError(
+            f"the {culprit} must never be negative, but it is {min(mean_loss, penalised):g}; add a constant"
+        )
     return Certificate(x, z, u, gradient, objective, min(gap, objective), stationarity, floor)
 
 

@@ -14,9 +14,11 @@ from fastopt.data.targets import coded_targets
 from fastopt.data.validation import checked_matrix
 from fastopt.jit import Floats, frozen
 from fastopt.losses import Multinomial, loss_name, resolve_loss
+from fastopt.losses.custom import Adapted
 from fastopt.losses.protocol import Loss, Targets, targets, width
+from fastopt.losses.verification import verified
 from fastopt.penalties import Box, Penalty, check_penalty
-from fastopt.penalties.protocol import feasible, is_quadratic, is_separable
+from fastopt.penalties.protocol import feasible, is_quadratic, is_separable, resting_point
 from fastopt.penalties.separable import uniform
 from fastopt.threads import Threads
 
@@ -28,8 +30,8 @@ class Problem:
         X: A SciPy sparse matrix or array, or a dense array, with one row a sample. It is used in place where it can
             be, and must not change while the problem is in use.
         y: One target a row. Two-class losses take the labels ±1 or 0/1, and the multinomial loss 0, ..., K − 1.
-        loss: A name, or a loss with parameters such as `Quantile(0.9)`.
-        penalty: `L1`, `L2`, `ElasticNet`, `Box`, `GroupLasso` or None.
+        loss: A name, a loss with parameters such as `Quantile(0.9)`, or a `CustomLoss`.
+        penalty: `L1`, `L2`, `ElasticNet`, `Box`, `GroupLasso`, a `SeparablePenalty`, a `VectorPenalty` or None.
         fit_intercept: Whether to fit b, which is never penalised.
         sample_weight: The weights s. A weight of k is the same as k copies of the row.
         offset: A known part of each score.
@@ -73,6 +75,8 @@ class Problem:
         if targets(self.loss) is Targets.CLASSES:
             self.loss = Multinomial(int(coded.max()) + 1)
             self.score_shape = (width(self.loss),)
+        elif isinstance(self.loss, Adapted):
+            self.loss = verified(self.loss, coded if weights.all() else coded[weights > 0])
 
     def _take_penalty(self, penalty: Penalty | None) -> None:
         check_penalty(penalty)
@@ -106,10 +110,10 @@ class Problem:
         return CpuBackend(self.matrix, self.samples, self.offset, self.loss, self.fit_intercept, threads)
 
     def null_point(self, backend: CpuBackend) -> Floats:
-        """The smallest feasible coefficients, with the intercept that suits them."""
+        """The coefficients with the least penalty, with the intercept that suits them."""
         x = backend.zeros()
         if not is_quadratic(self.regulariser):
-            x[: backend.n_coefficients] = feasible(self.regulariser, x[: backend.n_coefficients])
+            x[: backend.n_coefficients] = resting_point(self.regulariser, backend.n_coefficients)
         return backend.with_best_intercept(x)
 
     def model_at(self, x: Floats) -> tuple[Floats, Any]:
@@ -123,9 +127,14 @@ class Problem:
 
     def point_at(self, coef: ArrayLike, intercept: ArrayLike, name: str) -> Floats:
         """The feasible point nearest to a model in the user's units."""
+        w, b = np.split(self.unconstrained_point(coef, intercept, name), [self.n_features * width(self.loss)])
+        return np.concatenate([feasible(self.regulariser, w), b])
+
+    def unconstrained_point(self, coef: ArrayLike, intercept: ArrayLike, name: str) -> Floats:
+        """The model itself, as a solver's point."""
         w = checked_vector(coef, f"{name}'s coef", (self.n_features, *self.score_shape)).reshape(self.n_features, -1)
         b = checked_vector(intercept, f"{name}'s intercept", self.score_shape) * self.fit_intercept
         if affine := self.matrix.affine:
             b += np.einsum("j,jk->k", affine.shifts, w)
             w /= affine.factors[:, None]
-        return np.concatenate([feasible(self.regulariser, w.ravel()), b])
+        return np.concatenate([w.ravel(), b])

@@ -5,6 +5,7 @@ from typing import Any
 
 from fastopt.checks import check_choice, checked_number
 from fastopt.losses.classification import Hinge, Logistic, Multinomial, SquaredHinge
+from fastopt.losses.custom import Adapted, CustomLoss, adapted
 from fastopt.losses.protocol import Loss, check_parameters
 from fastopt.losses.regression import EpsilonInsensitive, Huber, Poisson, Quantile, Squared
 
@@ -23,6 +24,12 @@ LOSSES: dict[str, Any] = {
 
 def resolve_loss(loss: str | Loss) -> Loss:
     """The loss with this name or these parameters, which become floats so that they all share one compilation."""
+    if isinstance(loss, CustomLoss | Adapted):
+        return adapted(loss) if isinstance(loss, CustomLoss) else loss
+    if CustomLoss in getattr(loss, "__mro__", ()):
+        raise TypeError(f"loss must be an instance, such as MyLoss(), not the class")
+    if hasattr(type(loss), "derivative") and type(loss) not in LOSSES.values():
+        raise TypeError(f"a loss of your own must subclass fastopt.CustomLoss, but {type(loss).__name__} does not")
     if isinstance(loss, str) or type(loss) not in LOSSES.values():
         check_choice(loss, "loss", LOSSES)
         return LOSSES[loss]()
@@ -33,4 +40,6 @@ def resolve_loss(loss: str | Loss) -> Loss:
 
 
 def loss_name(loss: Loss) -> str:
+    if isinstance(loss, Adapted):
+        return type(loss.formulas.source).__name__
     return next(name for name, kind in LOSSES.items() if type(loss) is kind)

@@ -191,7 +191,7 @@ class Multinomial(NamedTuple):
         for k in range(at, at + self.n_classes):
             out[unsigned(k)] *= scale
 
-    def row_conjugate(self, y: float, u: Floats, at: int) -> float:
+    def row_conjugate(self, y: float, u: Floats, z: Floats, at: int) -> float:
         label = at + signed(y)
         total = _entropy_of_rest(-u[unsigned(label)])
         for k in range(at, at + self.n_classes):

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from fastopt.losses.protocol import Loss, conjugate, dual_step, value
+from fastopt.losses.protocol import Loss, conjugate, conjugate_near, dual_step, value
 
 
 class Envelope(NamedTuple):
@@ -25,3 +25,6 @@ class Envelope(NamedTuple):
 
     def conjugate(self, y: float, u: float) -> float:
         return conjugate(self.loss, y, u) + self.softness * u * u / 2
+
+    def conjugate_near(self, y: float, u: float, z: float) -> float:
+        return conjugate_near(self.loss, y, u, z - self.softness * u) + self.softness * u * u / 2

@@ -47,6 +47,12 @@ def conjugate(loss: Loss, y: float, u: float) -> float:
 
 
 @method
+def conjugate_near(loss: Loss, y: float, u: float, z: float) -> float:
+    """The same, given a score at which the derivative is about u."""
+    return conjugate(loss, y, u)
+
+
+@method
 def dual_step(loss: Loss, y: float, z: float, u: float, q: float) -> float:
     """The v that maximises v·z − conjugate(y, v) − q(v − u)²/2, for q > 0."""
     raise NotImplementedError
@@ -66,8 +72,8 @@ def row_value(loss: Loss, y: float, z: Floats, at: int) -> float:
 
 
 @method
-def row_conjugate(loss: Loss, y: float, u: Floats, at: int) -> float:
-    return conjugate(loss, y, u[unsigned(at)])
+def row_conjugate(loss: Loss, y: float, u: Floats, z: Floats, at: int) -> float:
+    return conjugate_near(loss, y, u[unsigned(at)], z[unsigned(at)])
 
 
 @method
@@ -134,8 +140,13 @@ def mean(loss: Loss, z: Floats) -> Floats:
     return z
 
 
+@method
+def gives_mean(loss: Loss) -> bool:
+    return hasattr(loss, "mean")
+
+
 def has_probabilities(loss: Loss) -> bool:
-    return targets(loss) in (Targets.SIGNS, Targets.CLASSES) and hasattr(loss, "mean")
+    return targets(loss) in (Targets.SIGNS, Targets.CLASSES) and gives_mean(loss)
 
 
 def weighted_mean(values: Floats, weights: Floats) -> float:

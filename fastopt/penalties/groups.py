@@ -114,6 +114,11 @@ class Groups(NamedTuple):
         labels, radial = self._per_member(np.arange(self.factors.size))[free], w[free] / norms * np.sqrt(tensions)
         return np.diag(tensions + self.ridge()[free]) - np.outer(radial, radial) * (labels[:, None] == labels)
 
+    def curvature_product(self, w: Floats, v: Floats) -> Floats:
+        norms, tensions = self._tensions(w)
+        along = self._per_member(np.add.reduceat((w * v)[self.members], self.starts[:-1]))
+        return tensions * (v - np.where(norms > 0, w * along / norms**2, 0.0)) + self.ridge() * v
+
     def ridge(self) -> Floats:
         return self._per_member(np.minimum(self.factors, MAX_MAGNITUDE) * self.l2)
 

@@ -112,13 +112,19 @@ def simplest(penalty: Regulariser) -> Regulariser:
 @method
 def face(penalty: Regulariser, w: Floats) -> tuple[Floats, Floats, Floats]:
     """The ends of a box around w in which the penalty is smooth, and its slopes at w."""
-    raise NotImplementedError
+    return w, w, np.zeros(w.size)
 
 
 @method
 def face_curvature(penalty: Regulariser, w: Floats, free: Integers) -> Floats:
     """The penalty's Hessian in some coefficients that are inside that box."""
     return np.diag(np.broadcast_to(ridge(penalty), w.size)[free])
+
+
+@method
+def curvature_product(penalty: Regulariser, w: Floats, v: Floats) -> Floats:
+    """The derivative of those slopes along v."""
+    return ridge(penalty) * v
 
 
 @method
@@ -150,6 +156,24 @@ def feasible(penalty: Regulariser, w: Floats) -> Floats:
     """The nearest coefficients with a finite penalty."""
     apply_prox(penalty, nearest := w.copy(), 1.0)
     return nearest
+
+
+@method
+def resting_point(penalty: Regulariser, size: int) -> Floats:
+    """Where the penalty is least."""
+    return feasible(penalty, np.zeros(size))
+
+
+@method
+def is_opaque(penalty: Regulariser) -> bool:
+    """Whether it has only a prox of the whole vector, and gives its value and gap in Python."""
+    return False
+
+
+@method
+def costs_nothing(penalty: Regulariser, w: Floats) -> Any:
+    """Whether each coefficient that has an open direction is unpenalised where it is."""
+    return True
 
 
 @method

@@ -6,6 +6,7 @@ docs/solvers.md gives the rules in words.
 
 import math
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from fastopt.certificate import Certificate, Iterate, l1_reach
 from fastopt.jit import Floats
 from fastopt.losses.protocol import Loss, has_constant_curvature, is_smooth
 from fastopt.objectives import FiniteSum, Objective
-from fastopt.penalties.protocol import Regulariser, is_coupled_set, is_quadratic, is_strongly_convex, ridge
+from fastopt.penalties.protocol import Regulariser, is_coupled_set, is_opaque, is_quadratic, is_strongly_convex, ridge
 from fastopt.solvers.base import CALL_COST, Context, InnerSolver, Run, Solver
 from fastopt.solvers.cd import CD
 from fastopt.solvers.descent import FISTA
@@ -40,6 +41,8 @@ class Auto(InnerSolver):
     def start(self, context: Context, iterate: Iterate) -> Run:
         if is_coupled_set(context.penalty):
             return RelaxationRun(self, context, iterate)
+        if is_opaque(context.penalty):  # no other solver runs inside on such a penalty, so any kind of run will do
+            return cast(Run, (FISTA() if is_smooth(context.backend.loss) else Subgradient()).start(context, iterate))
         second_order = Newton() if is_quadratic(context.penalty) else CD()
         z = context.backend.scores(iterate.x) if iterate.scores is None else iterate.scores
         iterate = iterate._replace(scores=z)

@@ -13,7 +13,15 @@ from fastopt.certificate import Certificate, Iterate, penalty_of
 from fastopt.elementary import EPSILON
 from fastopt.jit import Floats, Integers, frozen, kernel
 from fastopt.losses.protocol import Loss, has_constant_curvature, is_smooth
-from fastopt.penalties.protocol import Regulariser, feasible, is_coupled_set, is_strongly_convex, pressures, restricted
+from fastopt.penalties.protocol import (
+    Regulariser,
+    feasible,
+    is_coupled_set,
+    is_opaque,
+    is_strongly_convex,
+    pressures,
+    restricted,
+)
 from fastopt.solvers.base import CALL_COST, Context, InnerSolver, Run, StallWatch
 from fastopt.solvers.coordinate_descent import CoordinateDescent
 from fastopt.solvers.coordinate_model import QuadraticModel, WorkingSet
@@ -40,7 +48,7 @@ class CD(InnerSolver):
     name = "cd"
 
     def objection(self, loss: Loss, penalty: Regulariser) -> str | None:
-        return None
+        return "a penalty that it can take apart" if is_opaque(penalty) else None
 
     def start(self, context: Context, iterate: Iterate) -> Run:
         if is_coupled_set(context.penalty):

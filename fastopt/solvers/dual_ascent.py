@@ -5,7 +5,7 @@ import numpy as np
 from fastopt.data.rows import NONZERO, Rows, Squares, entry, look_ahead, row_add, row_dot, span
 from fastopt.elementary import TINY
 from fastopt.jit import Floats, Integers, aligned_table, kernel, unsigned
-from fastopt.losses.protocol import Loss, conjugate, dual_step, value
+from fastopt.losses.protocol import Loss, conjugate_near, dual_step, value
 from fastopt.penalties.protocol import Regulariser, is_quadratic, is_strongly_convex, minimiser, ridge, simplest
 from fastopt.solvers.base import Context
 from fastopt.solvers.copies import ROUND_WORK, average, caution, count_copies
@@ -38,7 +38,7 @@ def _sweep(
         if not t & gap_mask:
             row_loss = value(loss, y, z)
             losses += weight * row_loss
-            gaps += weight * (row_loss + conjugate(loss, y, old) - old * z)
+            gaps += weight * (row_loss + conjugate_near(loss, y, old, z) - old * z)
         new = dual_step(loss, y, z, old, caution(n_copies) * coupling)
         pull = weight * (old - new)
         gains[row] = pull * coupling * (old - new)
