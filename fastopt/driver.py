@@ -4,7 +4,7 @@ import dataclasses
 import math
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ from fastopt.result import ConvergenceWarning, Result
 from fastopt.separation import Separation
 from fastopt.solvers import resolve_solver
 from fastopt.solvers.auto import Auto
-from fastopt.solvers.base import Context, FunctionContext, Solver
+from fastopt.solvers.base import BaseRun, Context, FunctionContext, Solver
 from fastopt.status import Status
 from fastopt.streams import Stream, StreamDriver
 from fastopt.threads import Threads
@@ -75,14 +75,35 @@ def solve(
         check_type(problem, "with a validation set, problem", Problem, Stream)
         options = dataclasses.replace(options, callback=EarlyStopping(validation, patience, problem, callback))
     driver: Driver | StreamDriver | FunctionDriver
-    if isinstance(problem, Problem):
-        driver = Driver(problem, problem.backend(Threads.of(options.n_threads)), options)
-        warm_start = None if warm_start is None else _warm_iterate(problem, driver.backend, warm_start)
+    if isinstance(problem, Stream):
+        driver = StreamDriver(problem, options)
     else:
-        driver = StreamDriver(problem, options) if isinstance(problem, Stream) else FunctionDriver(problem, options)
+        driver, warm_start = _prepared(problem, options, warm_start)
     result = driver.solve(solver, warm_start)
     warn_of([driver.complaint], "solves")
     return options.callback.conclude(result) if isinstance(options.callback, EarlyStopping) else result
+
+
+def steps(
+    problem: Problem | Objective, solver: str | Solver = "auto", *, warm_start: Any = None, **options: Any
+) -> Iterator[Result]:
+    """Solve an epoch at a time: yield the certified result after each, up to the one that `solve` would return.
+
+    The options are those of `solve`, but for `validation`. With `check_every`, a step is so many epochs. Nothing runs
+    between steps, and that time is not counted. Stopping short gives no warning; see the last result's `status`.
+    """
+    check_type(problem, "problem", Problem, Objective)
+    settings = Options.of(options, "steps")
+    settings = dataclasses.replace(settings, check_every=settings.check_every or 1, progress=bool(settings.progress))
+    driver, start = _prepared(problem, settings, warm_start)
+    return driver.stepped(*driver.plan(solver, start))
+
+
+def _prepared(problem: Problem | Objective, options: Options, warm_start: Any) -> tuple["Driver | FunctionDriver", Any]:
+    if isinstance(problem, Objective):
+        return FunctionDriver(problem, options), warm_start
+    driver = Driver(problem, problem.backend(Threads.of(options.n_threads)), options)
+    return driver, None if warm_start is None else _warm_iterate(problem, driver.backend, warm_start)
 
 
 def warn_of(complaints: Sequence[str | None], what: str) -> None:
@@ -118,9 +139,13 @@ class Driver(Loop):
         self._separation = Separation(backend, problem.regulariser)
 
     def solve(self, solver: str | Solver, start: Iterate | None = None) -> Result:
+        return self._drive(*self.plan(solver, start))
+
+    def plan(self, solver: str | Solver, start: Iterate | None) -> tuple[Callable[[], BaseRun], int]:
+        """How to begin, and the default number of epochs."""
         self._settings = settings = resolve_solver(solver, self.problem)
         self._restarts_left = _MAX_RESTARTS * isinstance(settings, Auto)
-        return self._drive(
+        return (
             lambda: settings.start(self._context, start or Iterate(self.problem.null_point(self.backend))),
             settings.default_epochs(self.problem.n_rows),
         )
@@ -174,11 +199,14 @@ class FunctionDriver(Loop):
         self._has_goal = not isinstance(target, StochasticObjective)
 
     def solve(self, solver: str | Solver, warm_start: Any) -> Result:
+        return self._drive(*self.plan(solver, warm_start))
+
+    def plan(self, solver: str | Solver, warm_start: Any) -> tuple[Callable[[], BaseRun], int]:
         target, x = self._context.target, self._context.target.x0
         settings = resolve_solver(solver, target)
         if warm_start is not None:
             x = target.point_at(warm_start.x if isinstance(warm_start, Result) else warm_start, "warm_start")
-        return self._drive(lambda: settings.start_on(self._context, x), settings.default_epochs(target.n_terms))
+        return lambda: settings.start_on(self._context, x), settings.default_epochs(target.n_terms)
 
     def _result(self, status: Status) -> Result:
         return self._result_of(status, self.latest.x.reshape(self._context.target.shape).copy(), 0.0)

@@ -4,7 +4,7 @@ import abc
 import contextlib
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -63,11 +63,25 @@ class Loop(abc.ABC):
         return Result(coef, intercept, latest.objective, latest.gap, status, self._run.name, history, **more)
 
     def _drive(self, begin: Callable[[], BaseRun], default_epochs: int) -> Result:
-        self._context.max_epochs = default_epochs if self._options.max_epochs is None else self._options.max_epochs
-        # Overflow is found from the objective, and reported as a status.
-        with busy(), contextlib.closing(Progress(self._options.progress)) as bar, np.errstate(all="ignore"):
-            self._run = begin()
-            result = self._result(self._last_word(self._loop(bar)))
+        with _working(), contextlib.closing(Progress(self._options.progress)) as bar:
+            *_, status = self._loop(begin, default_epochs, bar)
+            return self._conclude(status)
+
+    def stepped(self, begin: Callable[[], BaseRun], default_epochs: int) -> Iterator[Result]:
+        """The result at each check after the first epoch, or else the last. The clock stops between them."""
+        with contextlib.closing(Progress(self._options.progress)) as bar:
+            checks, status = self._loop(begin, default_epochs, bar), Status.RUNNING
+            while status is Status.RUNNING:
+                with _working():
+                    status = next(checks)
+                    result = self._result(status) if status is Status.RUNNING else self._conclude(status)
+                paused = time.perf_counter()
+                yield result
+                pause = time.perf_counter() - paused
+                self._began, self._context.deadline = self._began + pause, self._context.deadline + pause
+
+    def _conclude(self, status: Status) -> Result:
+        result = self._result(self._last_word(status))
         at_limit = result.status in (Status.MAX_EPOCHS, Status.MAX_SECONDS)
         if not (result.converged or result.status in _AS_ASKED or (at_limit and not self._has_goal)):
             error = max(self.latest.error, self._hidden_error)
@@ -76,8 +90,11 @@ class Loop(abc.ABC):
             self.complaint = f"{result.solver} stopped{reached}: {result.status.message}{cause}"
         return result
 
-    def _loop(self, bar: Progress) -> Status:
-        context, max_epochs = self._context, self._context.max_epochs
+    def _loop(self, begin: Callable[[], BaseRun], default_epochs: int, bar: Progress) -> Iterator[Status]:
+        """The status at each check that the run goes on from, but for the opening one, and last why it ended."""
+        context, limit = self._context, self._options.max_epochs
+        context.max_epochs = max_epochs = default_epochs if limit is None else limit
+        self._run = begin()
         check_every = self._options.check_every or (1 if self._options.callback else None)
         epoch, forced_check, calibration, checked = 0, _FIRST_FORCED_CHECK, 1.0, True
         status = self._check(epoch)
@@ -94,11 +111,13 @@ class Loop(abc.ABC):
                 calibration = (min(error, 1.0) / estimate if 0 < estimate < math.inf else 1.0) or 1.0
             share = max(_digits(error) / max(_digits(context.tol), 1), epoch / max_epochs)
             bar.show(run.name, share, f"epoch {epoch}" + f", error about {error:.0e}" * self._has_goal)
+            if checked and status is Status.RUNNING and epoch < max_epochs and not context.out_of_time():
+                yield status
         if status is Status.RUNNING and not checked:
             status = self._check(epoch)
         if status is Status.RUNNING:
-            return Status.MAX_EPOCHS if epoch == max_epochs else Status.MAX_SECONDS
-        return status
+            status = Status.MAX_EPOCHS if epoch == max_epochs else Status.MAX_SECONDS
+        yield status
 
     def _check(self, epoch: int) -> Status:
         began = time.perf_counter()
@@ -122,6 +141,12 @@ class Loop(abc.ABC):
         if epoch and callback and callback(self._result(status)) and status is Status.RUNNING:
             return Status.CALLBACK
         return status
+
+
+@contextlib.contextmanager
+def _working() -> Iterator[None]:
+    with busy(), np.errstate(all="ignore"):  # overflow is found from the objective, and reported as a status
+        yield
 
 
 def _digits(error: float) -> float:

@@ -1,0 +1,124 @@
+"""The whole-gradient solvers as a `method` for `scipy.optimize.minimize`."""
+
+import inspect
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastopt.driver import FunctionDriver
+from fastopt.jit import Floats, is_compiled
+from fastopt.objectives import Objective
+from fastopt.options import Options
+from fastopt.penalties import Box, Penalty
+from fastopt.result import Result
+from fastopt.solvers import named_solver
+from fastopt.solvers.base import Solver
+from fastopt.status import Status
+
+# SciPy's usual codes. Any other failure is 2.
+_CODES = {Status.GAP: 0, Status.STATIONARY: 0, Status.MAX_EPOCHS: 1, Status.MAX_SECONDS: 1, Status.CALLBACK: 99}
+_DIFFERENCE = 6e-6  # the cube root of the rounding error
+
+
+@dataclass(frozen=True)
+class ScipyMethod:
+    """Pass `method=ScipyMethod("fista")`, with a name or settings such as `GD(step=0.1)`.
+
+    The `options` are maxiter and disp; penalty, smooth and convex as for `Objective`; and those of `solve`.
+    """
+
+    solver: str | Solver = "auto"
+
+    def __post_init__(self) -> None:
+        named_solver(self.solver)
+
+    def __call__(
+        self, fun: Callable[..., Any], x0: Any, args: tuple[Any, ...] = (), *, jac: Any = None, hess: Any = None,
+        hessp: Any = None, bounds: Any = None, constraints: Any = (), callback: Callable[..., Any] | None = None,
+        maxiter: int | None = None, disp: bool = False, penalty: Penalty | None = None, smooth: bool = True,
+        convex: bool = False, **options: Any,
+    ) -> Any:  # fmt: skip
+        from scipy.optimize import OptimizeResult  # slow to import
+
+        if constraints:
+            raise ValueError("fastopt takes no constraints; use bounds, or options={'penalty': fastopt.Simplex()}")
+        if bounds is not None and penalty is not None:
+            raise ValueError("with a penalty, give the bounds as its own lower and upper")
+        if hess is not None or hessp is not None:
+            warnings.warn("fastopt's gradient methods do not use hess or hessp", RuntimeWarning, stacklevel=3)
+        limits = _limits(bounds, np.size(x0))
+        function = _Counted(fun)
+        gradient = _Counted(jac if callable(jac) else lambda x, *more: _differences(function, x, more, *limits))
+        compiled = is_compiled(fun) and is_compiled(jac)  # then so is the loop, and nothing is counted
+        pair: Any = (fun, jac) if compiled else (function, gradient)
+        penalty = penalty if bounds is None else Box(*limits)
+        target = Objective(pair[0], pair[1], x0, penalty, args=args, smooth=smooth, convex=convex)
+
+        def summary(result: Result) -> Any:
+            return OptimizeResult(x=result.x, fun=result.objective, gap=result.gap, nit=int(result.history.epochs[-1]))
+
+        given = {"max_epochs": maxiter, "callback": callback and _adapted(callback, summary)} | options
+        driver = FunctionDriver(target, Options.of(given, "ScipyMethod"))
+        answer = summary(result := driver.solve(self.solver, None))
+        answer.update(
+            jac=np.asarray(gradient(result.x.copy(), *args), np.float64), success=result.converged,
+            status=_CODES.get(result.status, 2), message=driver.complaint or result.status.message,
+            **{} if compiled else {"nfev": function.calls, "njev": gradient.calls},
+        )  # fmt: skip
+        if disp:
+            print(f"{answer.message}\n{result}")
+        return answer
+
+
+class _Counted:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self.calls = function, 0
+
+    def __call__(self, *args: Any) -> Any:
+        self.calls += 1
+        return self._function(*args)
+
+
+def _limits(bounds: Any, size: int) -> tuple[Floats, Floats]:
+    """From a `Bounds`, or pairs in which None is no bound."""
+    ends: Any
+    if bounds is None or hasattr(bounds, "lb"):
+        ends = (-math.inf, math.inf) if bounds is None else (bounds.lb, bounds.ub)
+    else:
+        pairs = [(-math.inf if low is None else low, math.inf if high is None else high) for low, high in bounds]
+        ends = tuple(np.reshape(pairs, (-1, 2)).T)
+    if any(np.size(end) not in (1, size) for end in ends):
+        raise ValueError(f"bounds must have a pair for each of the {size} variables, but it has {np.size(ends[0])}")
+    return np.broadcast_to(ends[0], size), np.broadcast_to(ends[1], size)
+
+
+def _differences(function: _Counted, x: Floats, args: tuple[Any, ...], lower: Floats, upper: Floats) -> Floats:
+    """Central differences, which do not step over a bound."""
+    slopes = np.zeros(x.size)
+    for j, here in enumerate(x):
+        reach, below, above = _DIFFERENCE * max(abs(here), 1), x.copy(), x.copy()
+        below[j], above[j] = max(here - reach, min(lower[j], here)), min(here + reach, max(upper[j], here))
+        if width := above[j] - below[j]:
+            slopes[j] = np.asarray(function(above, *args) - function(below, *args)).item() / width
+    return slopes
+
+
+def _adapted(callback: Callable[..., Any], summary: Callable[[Result], Any]) -> Callable[[Result], bool]:
+    """SciPy's two forms of callback, either of which may raise StopIteration."""
+    try:
+        wants_result = set(inspect.signature(callback).parameters) == {"intermediate_result"}
+    except ValueError:  # a built-in
+        wants_result = False
+
+    def call(result: Result) -> bool:
+        try:
+            callback(intermediate_result=summary(result)) if wants_result else callback(result.x)
+        except StopIteration:
+            return True
+        return False
+
+    return call
