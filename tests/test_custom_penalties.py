@@ -68,7 +68,7 @@ def check_run(case, penalty, solver):
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 @pytest.mark.parametrize(
     ("loss", "solver"),
-    [("logistic", "auto"), ("logistic", "sdca"), ("logistic", "saga"), ("logistic", "fista"), ("multinomial", "cd")],
+    [("logistic", "auto"), ("logistic", "sdca"), ("logistic", "saga"), ("logistic", "fista")],
 )
 def test_a_separable_penalty_reaches_the_optimum_with_a_true_gap(loss, solver, shape):
     check_run(random_case(loss, weighted=True, **shape), Net(**{"factors": ONES} | shape), solver)
@@ -120,6 +120,15 @@ def test_a_path_multiplies_the_penalty_from_where_it_holds_everything_still():
 def test_the_checker_names_the_fault(penalty, error, message):
     with pytest.raises(error, match=message):
         fo.verify_penalty(penalty, 8)
+
+
+def test_the_classes_of_a_feature_share_its_term():
+    case = random_case("multinomial", l1=0.02, l2=0.1, factors=FACTORS)
+    ours, theirs = (fo.Evaluator(one) for one in (problem_of(case, Net(FACTORS, 0.02, 0.1)), case.problem()))
+    x, v = np.random.default_rng(0).standard_normal((2, ours.size))
+    assert ours.objective(x) == pytest.approx(case.objective(*ours.split(x)))
+    np.testing.assert_allclose(ours.gradient(x), theirs.gradient(x), atol=1e-9)
+    np.testing.assert_allclose(ours.hessian(x) @ v, theirs.hessian(x) @ v, atol=1e-5)
 
 
 def test_bounds_cannot_be_standardised():

@@ -27,7 +27,7 @@ def resolve_loss(loss: str | Loss) -> Loss:
     if isinstance(loss, CustomLoss | Adapted):
         return adapted(loss) if isinstance(loss, CustomLoss) else loss
     if CustomLoss in getattr(loss, "__mro__", ()):
-        raise TypeError(f"loss must be an instance, such as MyLoss(), not the class")
+        raise TypeError("loss must be an instance, such as MyLoss(), not the class")
     if hasattr(type(loss), "derivative") and type(loss) not in LOSSES.values():
         raise TypeError(f"a loss of your own must subclass fastopt.CustomLoss, but {type(loss).__name__} does not")
     if isinstance(loss, str) or type(loss) not in LOSSES.values():

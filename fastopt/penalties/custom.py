@@ -194,7 +194,7 @@ class Termwise(NamedTuple):
         return True
 
     def strength(self) -> float:
-        return 0.0
+        return math.inf
 
     def feasible(self, w: Floats) -> Floats:
         return np.clip(w, self.table[:, LOWER], self.table[:, UPPER])
@@ -287,7 +287,7 @@ class Whole(NamedTuple):
         return 1.0, 1.0
 
     def strength(self) -> float:
-        return 0.0
+        return math.inf
 
     def feasible(self, w: Floats) -> Floats:
         return self.nearest(0, w, _NO_STEP)

@@ -135,7 +135,7 @@ def ridge(penalty: Regulariser) -> float | Floats:
 
 @method
 def strength(penalty: Regulariser) -> float:
-    """The size of the slopes that it resists; 0 if it only constrains."""
+    """The size of the slopes that it resists; 0 if it only constrains, and infinite if that is not known."""
     return 0.0 if is_coupled_set(penalty) else abs(penalty.l1) + math.sqrt(penalty.l2)
 
 
