@@ -17,7 +17,7 @@ from fastopt.jit import Floats, frozen
 from fastopt.losses import Squared
 from fastopt.losses.protocol import is_smooth
 from fastopt.penalties import L2
-from fastopt.penalties.protocol import feasible, open_directions
+from fastopt.penalties.protocol import costs_nothing, feasible, open_directions
 from fastopt.solvers import Newton
 from fastopt.solvers.base import Context
 
@@ -36,7 +36,7 @@ def further_steps(context: Context, certificate: Certificate) -> Iterator[tuple[
     backend, w = context.backend, certificate.x[: context.backend.n_coefficients]
     directions = open_directions(context.penalty, w.size)
     assert directions is not None
-    free = directions[0] | directions[1]
+    free = (directions[0] | directions[1]) & costs_nothing(context.penalty, w)
     for end in (-math.inf, math.inf):
         free = free & (feasible(context.penalty, np.nextafter(w, end)) != w)
     free = free.reshape(backend.n_features, -1)

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import os
 import pickle
+import re
 import sys
 import uuid
 from collections.abc import Callable
@@ -14,8 +15,8 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import caching, cgutils, config, serialize, types
-from numba.extending import intrinsic, overload
+from numba.core import caching, cgutils, config, errors, serialize, types
+from numba.extending import intrinsic, overload, overload_method
 from numpy.typing import NDArray
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -28,7 +29,9 @@ _COMMON = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _LOOPS = _COMMON | {"fastmath": {"reassoc", "contract", "nsz"}}
 # A formula is evaluated in the order written, which is how it avoids cancellation.
 _FORMULAS = _COMMON | {"fastmath": {"contract"}}
+_USERS = {"_nrt": True, "fastmath": False, "error_model": "python"}
 _CACHE_LINE = 64
+CompileErrors = errors.NumbaError, getattr(errors, "UnsupportedBytecodeError", errors.NumbaError)
 
 # In kernels, `int` and `float` keep their argument's type. An unsigned index spares the test for negative ones.
 unsigned: Callable[[Any], int] = cast(Any, np.uint64)
@@ -57,9 +60,32 @@ def formula(function: Function) -> Function:
 
 def calls_user(function: Function) -> Function:
     """Let kernels call a wrapper around a user's compiled function, which may allocate and expects Numba's defaults."""
-    options = {"_nrt": True, "fastmath": False, "error_model": "python"}
-    overload(function, jit_options=options, strict=False)(lambda *_: function)
+    overload(function, jit_options=_USERS, strict=False)(lambda *_: function)
     return function
+
+
+_allowed_methods: set[str] = set()
+
+
+def allow_method(name: str, like: Callable[..., Any], allocates: bool) -> None:
+    """Let compiled code call `owner.name(...)`, with these arguments, on a named tuple that has fields."""
+    if name not in _allowed_methods:
+        _allowed_methods.add(name)
+        choose = functools.wraps(like)(lambda owner, *_, **__: getattr(owner.instance_class, name, None))
+        options = _USERS if allocates else _FORMULAS | {"forceinline": True}
+        overload_method(types.BaseNamedTuple, name, jit_options=options, strict=False)(choose)
+
+
+def why_not_compiled(function: Callable[..., Any], args: tuple[Any, ...], allocates: bool) -> str | None:
+    """The gist of Numba's trace, if the function does not compile for these arguments."""
+    try:
+        numba.njit(function, **_USERS if allocates else _FORMULAS).compile(tuple(map(numba.typeof, args)))
+    except CompileErrors as fault:
+        trace = re.sub(r"\x1b\[[\d;]*m", "", str(fault))
+        gist = next(line for line in trace.splitlines() if line.strip() and not line.startswith("Failed in"))
+        place = "".join(f" ({found})" for found in re.findall(r'File ".*", line \d+', trace)[:1])
+        return re.sub(r" of type Formulas_.*|: Cannot determine.*", "", gist).strip(" .:") + place
+    return None
 
 
 @functools.cache
@@ -88,19 +114,19 @@ def replaces(python_function: Callable[[float], float]) -> Callable[[Function], 
     return decorate
 
 
-def method(default: Function) -> Function:
+def method(default: Function, allocates: bool = False) -> Function:
     """Declare an operation on named tuples, for Python and kernels alike.
 
     It runs the first argument's method of the same name, or the decorated body if there is no such method.
     """
 
-    name = default.__name__
+    name, options = default.__name__, _USERS if allocates else _FORMULAS
 
     @functools.wraps(default)
     def dispatch(owner: Any, *args: Any) -> Any:
         return getattr(type(owner), name, default)(owner, *args)
 
-    _compile_as(dispatch, lambda *args: getattr(args[0].instance_class, name, default), _FORMULAS)
+    _compile_as(dispatch, lambda *args: getattr(args[0].instance_class, name, default), options)
     return cast(Function, dispatch)
 
 
@@ -226,12 +252,12 @@ leading_zeros: Callable[[int], int] = _zero_counter("ctlz")
 trailing_zeros: Callable[[int], int] = _zero_counter("cttz")
 
 
-def _digest(*parts: Any) -> str:
+def digest(*parts: Any) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
 
 
 # Taken at import, so that it describes the code that this process runs even if a file is edited later.
-_SOURCE_STAMP = _digest([hashlib.sha256(p.read_bytes()).digest() for p in sorted(Path(__file__).parent.rglob("*.py"))])
+_SOURCE_STAMP = digest([hashlib.sha256(p.read_bytes()).digest() for p in sorted(Path(__file__).parent.rglob("*.py"))])
 
 
 def _is_ours(numba_type: Any) -> bool:
@@ -265,7 +291,7 @@ class _DiskCache(caching.NullCache):
         if self._format is None or not all(map(_is_ours, signature)):
             return None
         versions = sys.version, numba.__version__, np.__version__
-        variant = _digest(signature, codegen.magic_tuple(), versions, config.BOUNDSCHECK, config.OPT)
+        variant = digest(signature, codegen.magic_tuple(), versions, config.BOUNDSCHECK, config.OPT)
         return Path(self._format.locator.get_cache_path(), f"{self._name}-{_SOURCE_STAMP}-{variant}.nbc")
 
     def load_overload(self, signature: Any, context: Any) -> Any:

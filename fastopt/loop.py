@@ -86,6 +86,8 @@ class Loop(abc.ABC):
         if not (result.converged or result.status in _AS_ASKED or (at_limit and not self._has_goal)):
             error = max(self.latest.error, self._hidden_error)
             reached = f" at a relative error of {error:.1e} (tol={self._options.tol:g})" * self._has_goal
+            if at_limit and self.latest.objective > self._entries[0][3] + abs(self._entries[0][3]):
+                self._cause = "but the objective is far above where it began, so any step that you gave is too long"
             cause = f" ({self._cause})" if self._cause else ""
             self.complaint = f"{result.solver} stopped{reached}: {result.status.message}{cause}"
         return result

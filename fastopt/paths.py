@@ -18,6 +18,7 @@ from fastopt.driver import Driver, warn_of
 from fastopt.jit import Floats
 from fastopt.losses.protocol import has_constant_curvature
 from fastopt.options import Options
+from fastopt.penalties import CustomPenalty
 from fastopt.penalties.protocol import feasible
 from fastopt.problem import Problem
 from fastopt.progress import Progress
@@ -133,6 +134,8 @@ class Walk:
 
 
 def check_has_strength(problem: Problem) -> None:
+    if isinstance(problem.penalty, CustomPenalty):
+        return
     if problem.penalty is None or not (problem.penalty.l1 or problem.penalty.l2):
         raise ValueError(f"a path needs a penalty with a strength, such as L1(1), but it is {problem.penalty!r}")
 
@@ -140,7 +143,9 @@ def check_has_strength(problem: Problem) -> None:
 def falling_shares(problem: Problem, n_points: int, min_ratio: float | None, usual_for_l1: float) -> Floats:
     """A geometric grid of shares of the largest strength."""
     if min_ratio is None:
-        min_ratio = usual_for_l1 ** (1 if problem.penalty and problem.penalty.l1 else 2)
+        min_ratio = usual_for_l1 ** (
+            1 if isinstance(problem.penalty, CustomPenalty) or (problem.penalty and problem.penalty.l1) else 2
+        )
     min_ratio = checked_number(min_ratio, "min_ratio", 0, 1, strict=True)
     return np.geomspace(1, min_ratio, checked_count(n_points, "n_points", 1, MAX_POINTS))
 

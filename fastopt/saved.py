@@ -107,7 +107,7 @@ def save_model(
     if not isinstance(model, Model):
         model = Model(model, len(model.coef))
     if type(loss := model.results[0].loss) not in LOSSES.values():
-        raise TypeError("only a linear model with one of fastopt's losses can be saved; for a function, keep result.x")
+        raise TypeError("only a linear model with one of fastopt's losses can be saved; pickle any other result")
     labels = model.classes if classes is None else np.asarray(classes)
     if labels is not None and (model.classes is None or labels.shape != model.classes.shape):
         count = 0 if model.classes is None else model.classes.size

@@ -32,6 +32,7 @@ from fastopt.solvers.stochastic.on_data import calibration_for, trajectory_for
 from fastopt.solvers.stochastic.trajectory import Trajectory
 from fastopt.status import Status
 from fastopt.threads import Threads, interrupt_deferred
+from fastopt.user_code import stamped
 
 STATE_VERSION = 1
 # The first steps wait for so many rows, which set the starting intercept and the default step.
@@ -159,10 +160,11 @@ class Learner:
     def _terms(self) -> dict[str, Any]:
         """What must not change when a stream is resumed."""
         stream, settings = self.stream, self._settings
-        numbers = np.concatenate([np.ravel(part).astype(np.float64) for part in self.penalty])
+        numbers = np.concatenate([np.ravel(part).astype(np.float64) for part in stamped(self.penalty)])
         step = "a function" if callable(settings.step) else settings.step
         return {
-            "loss": (loss_name(stream.loss), *stream.loss), "penalty": hashlib.sha256(numbers.tobytes()).hexdigest(),
+            "loss": (loss_name(stream.loss), *stamped(stream.loss)),
+            "penalty": hashlib.sha256(numbers.tobytes()).hexdigest(),
             "fit_intercept": stream.fit_intercept, "step": step, "average": settings.average,
             "batch_size": settings.batch_size, "adagrad": settings.adagrad,
         }  # fmt: skip

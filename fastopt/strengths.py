@@ -9,6 +9,7 @@ from fastopt.driver import Driver
 from fastopt.jit import Floats
 from fastopt.losses.protocol import is_smooth
 from fastopt.options import Options
+from fastopt.penalties import CustomPenalty
 from fastopt.problem import Problem
 
 # A strength below any gradient that matters, so that every coefficient pulls against it.
@@ -20,6 +21,16 @@ _MAX_ROUNDS = 40
 def at_strength(problem: Problem, strength: float) -> Problem:
     assert problem.penalty is not None
     return problem.with_penalty(problem.penalty.at_strength(float(strength)))
+
+
+def _least_holding_multiple(problem: Problem, backend: CpuBackend, null: Certificate) -> float:
+    """For a user's penalty, both rules below in one: the least at which the null model's gap is 1% of its loss."""
+    size, allowed, low, high = backend.n_coefficients, backend.value(null.scores) / 100, -20.0, 20.0
+    while high - low > 1e-4:
+        middle = (low + high) / 2
+        holds = gap_of(at_strength(problem, 10**middle).regulariser, null.x[:size], null.gradient[:size]) <= allowed
+        low, high = (low, middle) if holds else (middle, high)
+    return 10**high if -20 < low < high < 20 else 1.0
 
 
 def largest_strength(problem: Problem, backend: CpuBackend, options: Options) -> tuple[float, Iterate]:
@@ -35,6 +46,8 @@ def largest_strength(problem: Problem, backend: CpuBackend, options: Options) ->
         return driver.latest
 
     null = certify(backend, problem.regulariser, Iterate(problem.null_point(backend)))
+    if isinstance(problem.penalty, CustomPenalty):
+        return _least_holding_multiple(problem, backend, null), null.at
     if problem.penalty is not None and not problem.penalty.l1:
         gain = gap_of(at_strength(problem, 1).regulariser, null.x[:size], null.gradient[:size])
         mean_loss = backend.value(null.scores)

@@ -150,3 +150,8 @@ def test_the_default_step_takes_a_strength_for_each_column():
 def test_bad_input_is_named(attempt, message):
     with pytest.raises((TypeError, ValueError), match=message):
         attempt()
+
+
+def test_a_step_that_is_too_long_is_named_even_if_nothing_overflows():
+    with pytest.warns(fo.ConvergenceWarning, match="step that you gave is too long"):
+        random_case("logistic").solve(fo.GD(1e9), max_epochs=20)

@@ -71,7 +71,7 @@ def _gaps(loss: Loss, samples: Samples, start: int, stop: int, z: Floats, u: Flo
     losses = gaps = sizes = 0.0
     for i in range(unsigned(start), unsigned(stop)):
         at, weight = signed(i) * width(loss), samples.weights[i]
-        primal, dual = row_value(loss, samples.y[i], z, at), row_conjugate(loss, samples.y[i], u, at)
+        primal, dual = row_value(loss, samples.y[i], z, at), row_conjugate(loss, samples.y[i], u, z, at)
         pairing = 0.0
         for k in range(at, at + width(loss)):
             pairing += u[unsigned(k)] * z[unsigned(k)]

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from fastopt.checks import check_type
 from fastopt.jit import Floats, kernel
 from fastopt.mirror_maps.protocol import MirrorMap, euclidean_norm, finite_vector
+from fastopt.penalties.custom import VectorPenalty
 from fastopt.penalties.protocol import (
     Penalty,
     Regulariser,
@@ -79,6 +80,8 @@ class Euclidean(MirrorMap):
     def __post_init__(self) -> None:
         if self.penalty is not None:
             check_type(self.penalty, "penalty", Penalty)
+        if isinstance(self.penalty, VectorPenalty):
+            raise TypeError("a mirror map cannot take a VectorPenalty, whose value is not compiled")
 
     def bind(self, size: int) -> EuclideanGeometry:
         return EuclideanGeometry(uniform() if self.penalty is None else self.penalty.bind(size, 1, None))

@@ -18,7 +18,7 @@ from fastopt.data.rows import STORED, Rows, entry, look_ahead, span
 from fastopt.jit import Floats, Integers, aligned_table, formula, inline, kernel, signed, unsigned
 from fastopt.losses.protocol import Loss, is_smooth, largest_curvature, row_derivative, width
 from fastopt.objectives import FiniteSum, Objective
-from fastopt.penalties.protocol import Regulariser, feasible, is_separable, minimiser, simplest
+from fastopt.penalties.protocol import Regulariser, is_separable, minimiser, resting_point, simplest
 from fastopt.solvers.base import BaseRun, Context, FunctionContext, Run, Solver
 from fastopt.solvers.finite_sums import FiniteSumRun
 from fastopt.solvers.sampling import Sampler, block_length, checked_sampling, in_pieces, is_named
@@ -232,7 +232,7 @@ class VarianceReducedRun(Run):
         coefficients = self.lines[: backend.n_coefficients]
         coefficients[:, STIFFNESS] = held / step
         # No step will reach a column that no row holds, so it starts at its optimum.
-        self._resting = np.flatnonzero(held == 0), feasible(self.penalty, np.zeros(held.size))[held == 0]
+        self._resting = np.flatnonzero(held == 0), resting_point(self.penalty, held.size)[held == 0]
 
     def _curvatures(self, iterate: Iterate) -> float | Floats:
         """A bound on the loss's curvature or, where there is none, a guess for each row."""

@@ -7,12 +7,13 @@ import numpy as np
 from fastopt.backends.cpu import CpuBackend
 from fastopt.jit import Floats, Integers
 from fastopt.penalties.protocol import Regulariser, is_separable, ridge, strength
+from fastopt.penalties.separable import Separable
 from fastopt.penalties.sets import Ball
 from fastopt.schedules import schedule_of
 from fastopt.solvers.stochastic.calibration import Calibration, calibrate
 from fastopt.solvers.stochastic.sparse_steps import Rule, SparseSteps, adagrad_store, lazy_store
 from fastopt.solvers.stochastic.trajectory import Trajectory
-from fastopt.solvers.stochastic.walk import Proximal, Walk, first_distance
+from fastopt.solvers.stochastic.walk import AdaGrad, Proximal, Walk, first_distance
 
 _MAX_CLASSES = 255
 
@@ -43,7 +44,7 @@ class _Classes(NamedTuple):
 
 
 def _has_sparse_steps(penalty: Regulariser) -> bool:
-    return is_separable(penalty) or isinstance(penalty, Ball)
+    return isinstance(penalty, Separable | Ball)
 
 
 def calibration_for(settings: Any, backend: CpuBackend, penalty: Regulariser) -> Calibration:
@@ -66,6 +67,8 @@ def trajectory_for(
     given = None if step is None else schedule_of(step, horizon)
     rule = Rule(batch_size, fit_intercept, adagrad, implicit=given is None)
     if given and adagrad:
+        if not _has_sparse_steps(penalty):
+            return Walk(x, AdaGrad(penalty), given, average, batch_size, None)
         store = adagrad_store(penalty, size, average, given(np.ones(1))[0])
         return SparseSteps(x, n_scores, store, rule, given, np.ones(2), average)
     if has_many or not _has_sparse_steps(penalty):
