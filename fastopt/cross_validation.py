@@ -16,12 +16,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastopt.backends.cpu import CpuBackend
-from fastopt.checks import as_numbers, check_choice, check_type, checked_count, normalised_weights, require
+from fastopt.checks import as_numbers, check_choice, check_type, checked_count, require
 from fastopt.data.matrix import Matrix
 from fastopt.driver import warn_of
-from fastopt.jit import Floats, Integers, frozen
+from fastopt.jit import Floats, Integers
 from fastopt.losses.protocol import has_probabilities
-from fastopt.many import ManyResults, MultiOutput, OneVsRest
+from fastopt.many import ManyResults, MultiOutput, OneVsRest, reweighted
 from fastopt.options import Options
 from fastopt.paths import Walk, check_has_strength, checked_strengths, falling_shares
 from fastopt.problem import Problem
@@ -156,9 +156,7 @@ def _mask(rows: ArrayLike, counted: NDArray[np.bool_]) -> NDArray[np.bool_]:
 
 
 def _on_rows(problem: Problem, rows: NDArray[np.bool_]) -> Problem:
-    other, weights = copy.copy(problem), problem.samples.weights
-    other.samples = problem.samples._replace(weights=frozen(normalised_weights(weights * rows, problem.n_rows)))
-    return other
+    return reweighted(problem, problem.samples.weights * rows)
 
 
 class _Targets:

@@ -1,18 +1,22 @@
 """Many targets on one prepared matrix, solved in parallel."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import threading
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fastopt.backends.cpu import CpuBackend
+from fastopt.certificate import Iterate
 from fastopt.checks import as_numbers, check_type, checked_vector, normalised_weights
 from fastopt.driver import Driver, warn_of
-from fastopt.jit import Floats
+from fastopt.early_stopping import EarlyStopping
+from fastopt.jit import Floats, Integers, frozen
 from fastopt.losses import loss_name, resolve_loss
 from fastopt.losses.protocol import Loss, Targets, targets
 from fastopt.options import Options
@@ -22,6 +26,8 @@ from fastopt.progress import Progress
 from fastopt.result import Result, linear_scores
 from fastopt.solvers.base import Solver
 from fastopt.threads import Threads
+
+Output = TypeVar("Output")
 
 
 class ManyTargets(Sequence[Problem]):
@@ -74,22 +80,27 @@ class OneVsRest(ManyTargets):
     ) -> None:
         if targets(resolve_loss(loss)) is not Targets.SIGNS:
             raise ValueError(f"OneVsRest needs a loss on two classes, not the {loss_name(resolve_loss(loss))} loss")
-        labels = np.array(y)
-        if labels.ndim != 1 or not labels.size:
-            raise ValueError(f"y must hold one label for each row, but its shape is {labels.shape}")
-        # NumPy would turn a NaN among strings into the label "nan".
-        as_given = np.array(y, object) if labels.dtype.kind in "OU" and not isinstance(y, np.ndarray) else labels
-        if (missing := _missing(as_given)).any():
-            raise ValueError(f"y must have no missing labels, but y[{missing.argmax()}] is {as_given[missing][0]}")
-        self.classes = np.unique(labels[normalised_weights(options.get("sample_weight"), labels.size) > 0])
+        labels = checked_labels(y)
+        counted = normalised_weights(options.get("sample_weight"), labels.size) > 0
+        self.classes, self.codes = coded_labels(labels, counted)
         if self.classes.size < 2:
             raise ValueError(f"y must hold at least two labels on rows of positive weight, but it has {self.classes}")
-        places = np.searchsorted(self.classes, labels).clip(max=self.classes.size - 1)
-        self.codes = np.where(self.classes[places] == labels, places, self.classes.size)  # past the end: no weight
         super().__init__(X, self.classes.size, loss, penalty, **options)
 
     def _target(self, k: int) -> NDArray[Any]:
         return self.codes == k
+
+
+def checked_labels(y: ArrayLike) -> NDArray[Any]:
+    labels = np.asarray(y)
+    if labels.ndim != 1 or not labels.size:
+        raise ValueError(f"y must hold one label for each row, but its shape is {labels.shape}")
+    # NumPy would turn a NaN among strings into the label "nan".
+    as_given = np.array(y, object) if labels.dtype.kind == "U" and not isinstance(y, np.ndarray) else labels
+    if _missing(np.fromiter(set(as_given), object) if as_given.dtype == object else as_given).any():
+        place = _missing(as_given).argmax()
+        raise ValueError(f"y must have no missing labels, but y[{place}] is {as_given[place]}")
+    return labels
 
 
 def _missing(labels: NDArray[Any]) -> NDArray[np.bool_]:
@@ -97,6 +108,22 @@ def _missing(labels: NDArray[Any]) -> NDArray[np.bool_]:
     if labels.dtype != object:
         return labels != labels
     return np.array([label is None or not any((label == label) is yes for yes in (True, np.True_)) for label in labels])
+
+
+def coded_labels(labels: NDArray[Any], counted: NDArray[np.bool_] | None = None) -> tuple[NDArray[Any], Integers]:
+    """The sorted labels of the counted rows, and each row's place among them, which is past the end for any other."""
+    seen = labels if counted is None else labels[counted]
+    if labels.dtype == object:  # hashing is far faster than sorting objects
+        classes = np.sort(np.fromiter(set(seen), object))
+        place_of = dict.fromkeys(labels, classes.size) | {label: k for k, label in enumerate(classes)}
+        return classes, np.fromiter(map(place_of.get, labels), np.intp, labels.size)
+    if labels.dtype.kind in "biuf" and (low := seen.min()) < (high := seen.max()):
+        is_high = labels == high
+        if (is_high | (labels == low)).all():
+            return np.array([low, high]), is_high.astype(np.intp)
+    classes = np.unique(seen)
+    places = np.searchsorted(classes, labels).clip(max=classes.size - 1)
+    return classes, np.where(classes[places] == labels, places, classes.size)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -161,24 +188,80 @@ def solve_many(problems: ManyTargets, solver: str | Solver = "auto", **options: 
     """
     check_type(problems, "problems", MultiOutput, OneVsRest)
     settings = Options.of(options, "solve_many")
-    each, threads = dataclasses.replace(settings, progress=False), Threads.of(settings.n_threads)
-    shared = problems[0].backend(threads._replace(lanes=max(1, threads.lanes // len(problems))))
-    cancelled, finished, caller = threading.Event(), [], threading.get_ident()
+    results, complaints = solve_each(problems[0], len(problems), lambda k: Task(problems[k], solver), settings)
+    warn_of(complaints, "targets")
+    return ManyResults(results, problems.classes)
 
-    def solve_one(_: int, k: int) -> tuple[Result, str | None]:
-        problem = problems[k]
-        driver = Driver(problem, shared.with_samples(problem.samples), each, cancelled)
+
+class Task(NamedTuple):
+    """One solve among several on a matrix. A callback here takes the place of the one that they share."""
+
+    problem: Problem
+    solver: str | Solver
+    start: Iterate | None = None
+    callback: Callable[[Result], Any] | None = None
+
+
+def solve_each(
+    first: Problem, n_tasks: int, task_at: Callable[[int], Task], settings: Options
+) -> tuple[tuple[Result, ...], tuple[str | None, ...]]:
+    """Each result, and why it stopped short if it did. The problems all come from `first`, and share its matrix."""
+    shared = first.backend(share_of(settings, n_tasks))
+
+    def solve_one(k: int, each: Options, cancelled: threading.Event) -> tuple[Result, str | None]:
+        problem, solver, start, callback = task_at(k)
+        each = dataclasses.replace(each, callback=callback) if callback else each
+        driver = Driver(problem, backend_beside(shared, problem), each, cancelled)
+        result = driver.solve(solver, start)
+        result = callback.conclude(result) if isinstance(callback, EarlyStopping) else result
         # Keeping every dual would take memory of order rows × targets.
-        result = dataclasses.replace(driver.solve(solver), dual=None)
+        return dataclasses.replace(result, dual=None), driver.complaint
+
+    results, complaints = zip(*in_parallel(solve_one, n_tasks, settings, "targets"), strict=True)
+    return results, complaints
+
+
+def in_parallel(
+    job: Callable[[int, Options, threading.Event], Output], n_jobs: int, settings: Options, what: str
+) -> list[Output]:
+    """Each job(k, options, cancelled), under one progress bar. If one fails, the others are cancelled."""
+    cancelled, finished, caller = threading.Event(), [], threading.get_ident()
+    if n_jobs == 1:
+        return [job(0, settings, cancelled)]
+    each = dataclasses.replace(settings, progress=False)
+
+    def run(_: int, k: int) -> Output:
+        output = job(k, each, cancelled)
         finished.append(k)
         if threading.get_ident() == caller:
-            bar.show("targets", len(finished) / len(problems), f"{len(finished)} of {len(problems)}")
-        return result, driver.complaint
+            bar.show(what, len(finished) / n_jobs, f"{len(finished)} of {n_jobs}")
+        return output
 
     with contextlib.closing(Progress(settings.progress)) as bar:
         try:
-            results, complaints = zip(*threads.run(solve_one, [[k] for k in range(len(problems))]), strict=True)
+            return Threads.of(settings.n_threads).run(run, [[k] for k in range(n_jobs)])
         finally:
             cancelled.set()
-    warn_of(complaints, "targets")
-    return ManyResults(results, problems.classes)
+
+
+def share_of(settings: Options, n_jobs: int) -> Threads:
+    """The threads for one of so many jobs."""
+    threads = Threads.of(settings.n_threads)
+    return threads._replace(lanes=max(1, threads.lanes // n_jobs))
+
+
+def reweighted(problem: Problem, weights: ArrayLike) -> Problem:
+    """The same matrix under other weights, which must be zero wherever the problem's own are."""
+    other = copy.copy(problem)
+    other.samples = problem.samples._replace(weights=frozen(normalised_weights(weights, problem.n_rows)))
+    return other
+
+
+def backend_beside(shared: CpuBackend, problem: Problem) -> CpuBackend:
+    """A back end for the problem, with as much of another's work on the columns as holds for it too."""
+    if problem.samples.weights is shared.samples.weights:
+        return shared.with_samples(problem.samples)
+    backend = problem.backend(shared.threads)
+    if problem.matrix is shared.matrix:
+        backend.share_columns(shared)
+    return backend

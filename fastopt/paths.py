@@ -77,6 +77,10 @@ class Path(Sequence[Result]):
         return np.array([result.gap for result in self._results])
 
     @property
+    def epochs(self) -> Floats:
+        return np.array([result.history.epochs[-1] for result in self._results])
+
+    @property
     def converged(self) -> bool:
         return all(result.converged for result in self._results)
 
@@ -192,10 +196,17 @@ def path(
         grid = top * shares
     else:
         grid = checked_strengths(strengths)
+    found, complaints = walk_down(Walk(solver, each, start), problem, backend, grid, settings.progress)
+    warn_of(complaints, "points")
+    return found
 
+
+def walk_down(
+    walk: Walk, problem: Problem, backend: CpuBackend, grid: Floats, progress: bool | None = False
+) -> tuple[Path, tuple[str | None, ...]]:
+    """The path, and why each point stopped short if it did."""
     points: dict[int, tuple[Any, ...]] = {}
-    walk = Walk(solver, each, start)
-    with contextlib.closing(Progress(settings.progress)) as bar:
+    with contextlib.closing(Progress(progress)) as bar:
         for k in np.argsort(-grid, kind="stable"):
             result, complaint = walk.to(grid[k], problem, backend)
             coef = result.coef.ravel()
@@ -204,6 +215,5 @@ def path(
             points[k] = coef[support], support, bare, complaint
             bar.show("path", len(points) / grid.size, f"strength {grid[k]:.3g}, {support.size:,} nonzeros")
     values, supports, results, complaints = zip(*(points[k] for k in range(grid.size)), strict=True)
-    warn_of(complaints, "points")
     parts = np.concatenate(values), np.concatenate(supports), np.cumsum([0, *map(len, supports)])
-    return Path(grid, sp.csr_array(parts, (grid.size, coef.size)), result.coef.shape, results)
+    return Path(grid, sp.csr_array(parts, (grid.size, coef.size)), result.coef.shape, results), complaints
