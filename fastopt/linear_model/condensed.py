@@ -1,0 +1,108 @@
+"""Least squares by way of a Gram matrix, where X is far from square. What comes of it is certified on the data."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastopt.data.matrix import Matrix
+from fastopt.elementary import EPSILON
+from fastopt.jit import Floats
+from fastopt.problem import Problem
+
+_BLOCK_ENTRIES = 1 << 17
+_SAMPLED_ROWS = 64
+
+
+def repays(matrix: Matrix, side: int, n_passes: float) -> bool:
+    """Whether a Gram matrix with this side is no larger than X, and costs less than so many passes."""
+    # BLAS does about 20 multiply-adds in the time that a pass takes over one entry, and only half of these are needed.
+    work = matrix.shape[0] * matrix.shape[1] * side
+    return side**2 <= matrix.n_entries and work <= 40 * n_passes * matrix.n_entries
+
+
+class Condensed(NamedTuple):
+    """The weighted second moments of the columns of X and then Y, about their means if an intercept is fitted."""
+
+    gram: Floats
+    means: Floats
+    width: int  # of X
+
+    @classmethod
+    def of(cls, problem: Problem, Y: Floats) -> "Condensed":
+        """Of the problem's rows and weights, for these targets."""
+        X, weights, width = problem.matrix.source, problem.samples.weights, problem.n_features
+        X = problem.matrix.by_rows.source if sp.issparse(X) else X
+        counted, size = np.flatnonzero(weights), width + Y.shape[1]
+        length, is_even = max(_BLOCK_ENTRIES // size, 2 * size), not np.ptp(weights[counted])
+        # Rows are taken from a point near their mean, against cancellation. That leaves a constant column exactly 0.
+        picks = counted[:: -(-counted.size // _SAMPLED_ROWS)]
+        pivot = _mean(np.column_stack([_dense(X[picks]), Y[picks]]), weights[picks]) * problem.fit_intercept
+        moments, space = np.zeros((size + 1, size + 1)), np.empty((min(length, counted.size), size + 1))
+        for start in range(0, counted.size, length):
+            rows: Any = counted[start : start + length]
+            block = space[: rows.size]
+            rows = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] < rows.size else rows  # a view, if it can be
+            np.subtract(_dense(X[rows]), pivot[:width], out=block[:, :width])
+            block[:, width:-1], block[:, -1] = Y[rows] - pivot[width:], problem.fit_intercept
+            if not is_even:
+                block *= np.sqrt(weights[rows] * counted.size)[:, None]
+            moments += block.T @ block
+        moments /= counted.size
+        shift = moments[-1, :-1]
+        return cls(moments[:-1, :-1] - np.outer(shift, shift), pivot + shift, width)
+
+    def rows(self) -> tuple[Floats, Floats]:
+        """A small X and Y on which, with no intercept, any coefficients have the same mean squared error."""
+        scales = np.sqrt(np.diag(self.gram).clip(min=0))
+        inverses = np.divide(1, scales, out=np.zeros_like(scales), where=scales > 0)
+        correlations, lift = self.gram * inverses * inverses[:, None], EPSILON * scales.size
+        while True:  # rounding leaves collinear columns a little short of positive definite
+            np.fill_diagonal(correlations, 1 + lift)
+            try:
+                root = np.linalg.cholesky(correlations).T * (scales * np.sqrt(scales.size))
+                return root[:, : self.width], root[:, self.width :]
+            except np.linalg.LinAlgError:
+                lift *= 100
+
+    def intercepts(self, coef: Any) -> Floats:
+        """For coefficients with a row for each target, or for each point of one target's path."""
+        return self.means[self.width :] - coef @ self.means[: self.width]
+
+
+def ridge_solution(problem: Problem, Y: Floats, strengths: Floats) -> tuple[Floats, Floats]:
+    """Coefficients and intercepts under an L2 strength for each target, from the smaller of the Gram matrices."""
+    if problem.n_features <= problem.n_rows:
+        small, width = Condensed.of(problem, Y), problem.n_features
+        coef = _solve_shifted(small.gram[:width, :width], small.gram[:width, width:], strengths)
+        return coef, small.intercepts(coef.T)
+    X, weights = problem.matrix.source, problem.samples.weights
+    roots, length = np.sqrt(weights)[:, None], max(_BLOCK_ENTRIES // problem.n_rows, problem.n_rows)
+    gram, means = np.zeros((problem.n_rows, problem.n_rows)), np.zeros(problem.n_features)
+    parts = [slice(start, start + length) for start in range(0, problem.n_features, length)]
+    for part in parts:
+        means[part] = weights @ X[:, part] * problem.fit_intercept
+        block = X[:, part] - means[part]
+        gram += block @ block.T
+    levels = _mean(Y, weights) * problem.fit_intercept
+    duals = roots * _solve_shifted(gram * roots * roots.T, roots * (Y - levels), strengths)
+    coef = np.vstack([(X[:, part] - means[part]).T @ duals for part in parts])
+    return coef, levels - means @ coef
+
+
+def _solve_shifted(gram: Floats, sides: Floats, shifts: Floats) -> Floats:
+    """(gram + shift)⁻¹·side for each column. The least shift is one that rounding would not lose."""
+    solutions, diagonal = np.empty_like(sides), np.diag(gram).copy()
+    for shift in np.unique(shifts):
+        np.fill_diagonal(gram, diagonal * (1 + EPSILON * diagonal.size) + shift)
+        solutions[:, shifts == shift] = np.linalg.solve(gram, sides[:, shifts == shift])
+    return solutions
+
+
+def _mean(rows: Floats, weights: Floats) -> Floats:
+    first = rows[weights.argmax()].astype(np.float64)
+    return first + weights @ (rows - first) / weights.sum()
+
+
+def _dense(block: Any) -> Any:
+    return block.toarray() if sp.issparse(block) else block
