@@ -114,6 +114,13 @@ def test_least_squares_cross_validation(name, parameters, precompute):
     assert_same(ours, theirs, "alphas_", "mse_path_", "alpha_", "coef_", "intercept_", *["l1_ratio_"] * ("Net" in name))
 
 
+@pytest.mark.parametrize("noise", [1, 0.01])
+def test_folds_on_a_gram_matrix_score_as_on_the_rows_however_collinear(noise):
+    data, model = X[:, :1] + noise * X, lm.ElasticNetCV(l1_ratio=[0.7, 1], alphas=8, eps=1e-5, tol=1e-9)
+    on_gram, on_rows = (clone(model).set_params(precompute=flag).fit(data, CASE.y) for flag in (True, False))
+    assert_allclose(on_gram.mse_path_, on_rows.mse_path_, rtol=1e-3)
+
+
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("is_legacy", [True, False])
 @pytest.mark.parametrize(

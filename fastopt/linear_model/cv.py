@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import ArrayLike, NDArray
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
@@ -16,6 +17,7 @@ from fastopt.jit import Floats, Integers
 from fastopt.linear_model.base import Solved, likeliest, start_at
 from fastopt.linear_model.classifiers import LogisticModel, LogisticRegression, l1_ratio_under, log_probabilities
 from fastopt.linear_model.condensed import Condensed
+from fastopt.linear_model.gram_path import gram_path
 from fastopt.linear_model.inputs import Labels, features, real_targets, row_weights, total
 from fastopt.linear_model.least_squares import LeastSquares
 from fastopt.linear_model.parameters import inverse_of, mixed_penalty, our_solver
@@ -23,7 +25,7 @@ from fastopt.linear_model.scores import scores_of
 from fastopt.many import Task, backend_beside, in_parallel, reweighted, share_of, solve_each
 from fastopt.options import Options
 from fastopt.paths import MAX_POINTS, Path, Walk, walk_down
-from fastopt.penalties import Penalty
+from fastopt.penalties import ElasticNet, Penalty
 from fastopt.problem import Problem
 from fastopt.strengths import largest_strength
 from fastopt.threads import Threads
@@ -116,12 +118,10 @@ class _LeastSquaresCV(_CrossValidated, LeastSquares):
         condenses = self._condenses(whole, grids.size)
 
         def errors_in(fold: _Fold, path_of: PathOf) -> list[Floats]:
-            problem, small = reweighted(whole, fold.weights), None
-            if condenses:
-                rows, targets = (small := Condensed.of(problem, Y)).rows()
-                problem = Problem(rows, targets[:, 0], fit_intercept=False)
-            paths = (path_of(problem, shape, grid) for shape, grid in zip(shapes, grids, strict=True))
-            return [_squared_errors(whole, fold.test, path, small) for path in paths]
+            problem = reweighted(whole, fold.weights)
+            small = Condensed.of(problem, Y) if condenses else None
+            paths = (self._path(problem, small, *pair, path_of) for pair in zip(shapes, grids, strict=True))
+            return [_squared_errors(whole, fold.test, *path) for path in paths]
 
         errors = np.stack(self._over_folds(whole, self._folds(whole, Y[:, 0], weights, groups), errors_in), axis=-1)
         best = np.unravel_index(errors.mean(axis=-1).argmin(), grids.shape)
@@ -132,6 +132,20 @@ class _LeastSquaresCV(_CrossValidated, LeastSquares):
         penalty = mixed_penalty(self.alpha_, ratios[best[0]], self.positive)
         self._solve_targets(whole, Y, [penalty], tol=self._final_tol)
         self.dual_gap_ = self.gap_
+
+    def _path(
+        self, problem: Problem, small: Condensed | None, shape: ElasticNet, grid: Floats, path_of: PathOf
+    ) -> tuple[Any, Floats]:
+        """The coefficients, as CSR with a row for each point, and the intercepts."""
+        if small is None:
+            path = path_of(problem, shape, grid)
+            return path.sparse_coef, path.intercept
+        is_free = our_solver(self.solver) == "auto"
+        coef = gram_path(small, shape, grid if is_free else grid[:0], self._options(seed=0))
+        if len(coef) < grid.size:
+            X, Y = small.rows()
+            coef = np.vstack([coef, path_of(Problem(X, Y[:, 0], fit_intercept=False), shape, grid[len(coef) :]).coef])
+        return sp.csr_array(coef), small.intercepts(coef)
 
     def _grids(self, whole: Problem, ratios: Floats) -> Floats:
         """Falling alphas for each ratio."""
@@ -146,12 +160,11 @@ class _LeastSquaresCV(_CrossValidated, LeastSquares):
         return np.outer(top / ratios, np.geomspace(1, eps, checked_count(self.alphas, "alphas", 1, MAX_POINTS)))
 
 
-def _squared_errors(whole: Problem, test: Integers, path: Path, small: Condensed | None) -> Floats:
+def _squared_errors(whole: Problem, test: Integers, path: Any, intercepts: Floats) -> Floats:
     """The mean at each point of the path, by one product over the columns that it uses."""
     X, (y, weights) = whole.matrix.by_rows.source, whole.samples
-    used = np.unique(path.sparse_coef.indices)
-    coef, sums = path.sparse_coef[:, used].T.toarray(order="C"), np.zeros(len(path))
-    intercepts = small.intercepts(path.sparse_coef) if small else path.intercept
+    used = np.unique(path.indices)
+    coef, sums = path[:, used].T.toarray(order="C"), np.zeros(intercepts.size)
     for rows in np.array_split(test, -(-test.size // _SCORED_AT_ONCE)):
         residuals = (X[rows] if used.size == X.shape[1] else X[rows][:, used]) @ coef
         residuals += intercepts
