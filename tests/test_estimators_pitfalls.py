@@ -4,6 +4,7 @@ import _thread
 import gc
 import multiprocessing
 import pickle
+import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -229,14 +230,16 @@ def test_no_hidden_copy_and_no_leak():
     tracemalloc.start()
     model.fit(data, y).predict(data)
     peak, sizes = tracemalloc.get_traced_memory()[1], []
-    for n_fits in (250, 100):  # the first fill the interpreter's own caches
-        for _ in range(n_fits):
+    for _ in range(2):
+        for _ in range(100):
             model.fit(X, Y > 0)
+        # The interpreter keeps a few thousand attribute names.
+        (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
         gc.collect()
         sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert peak < data.data.nbytes / 2
-    assert sizes[1] < sizes[0] + 10_000
+    assert sizes[1] < sizes[0] + 3000
 
 
 @pytest.mark.parametrize(
