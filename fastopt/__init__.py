@@ -11,7 +11,7 @@ from fastopt.files.mapped import convert_libsvm, read_mapped, write_mapped
 from fastopt.files.reader import read_libsvm, read_libsvm_chunks
 from fastopt.files.writer import write_libsvm
 from fastopt.games import GameResult, solve_game
-from fastopt.losses import CustomLoss, EpsilonInsensitive, Huber, Quantile
+from fastopt.losses import CustomLoss, EpsilonInsensitive, Huber, Quantile, SquaredEpsilonInsensitive
 from fastopt.losses.verification import verify_loss
 from fastopt.many import ManyResults, MultiOutput, OneVsRest, solve_many
 from fastopt.mirror_maps import CustomMap, Entropy, Euclidean, MirrorMap
@@ -76,6 +76,7 @@ __all__ = [
     "ScipyMethod",
     "SeparablePenalty",
     "Simplex",
+    "SquaredEpsilonInsensitive",
     "Status",
     "StochasticObjective",
     "Stream",

@@ -4,10 +4,10 @@ import math
 from typing import Any
 
 from fastopt.checks import check_choice, checked_number
-from fastopt.losses.classification import Hinge, Logistic, Multinomial, SquaredHinge
+from fastopt.losses.classification import Hinge, Logistic, ModifiedHuber, Multinomial, SquaredHinge
 from fastopt.losses.custom import Adapted, CustomLoss, adapted
 from fastopt.losses.protocol import Loss, check_parameters
-from fastopt.losses.regression import EpsilonInsensitive, Huber, Poisson, Quantile, Squared
+from fastopt.losses.regression import EpsilonInsensitive, Huber, Poisson, Quantile, Squared, SquaredEpsilonInsensitive
 
 LOSSES: dict[str, Any] = {
     "squared": Squared,
@@ -19,6 +19,8 @@ LOSSES: dict[str, Any] = {
     "quantile": Quantile,
     "epsilon_insensitive": EpsilonInsensitive,
     "multinomial": Multinomial,
+    "modified_huber": ModifiedHuber,
+    "squared_epsilon_insensitive": SquaredEpsilonInsensitive,
 }
 
 

@@ -158,6 +158,35 @@ def _largest(z: Floats, at: int, n_classes: int) -> float:
     return top
 
 
+class ModifiedHuber(NamedTuple):
+    """The squared hinge, which below a margin of −1 goes on as the line −4yz."""
+
+    def value(self, y: float, z: float) -> float:
+        miss = clip(1 - y * z, 0.0, 2.0)
+        return miss * (2 * (1 - y * z) - miss)
+
+    def derivative(self, y: float, z: float) -> float:
+        return -2 * y * clip(1 - y * z, 0.0, 2.0)
+
+    def curvature(self, y: float, z: float) -> float:
+        return 2.0 if abs(z) <= 1 else 0.0
+
+    def conjugate(self, y: float, u: float) -> float:
+        return u * (y + u / 4) if (y * u >= -4) & (y * u <= 0) else math.inf
+
+    def dual_step(self, y: float, z: float, u: float, q: float) -> float:
+        return y * clip(y * (z - y + q * u) / (0.5 + q), -4.0, 0.0)
+
+    def targets(self) -> Targets:
+        return Targets.SIGNS
+
+    def largest_curvature(self) -> float:
+        return 2.0
+
+    def baseline(self, y: Floats, weights: Floats, z: Floats) -> float:
+        return weighted_mean(y - z, weights)
+
+
 class Multinomial(NamedTuple):
     """logsumexp(z) − z[y], with one score for each class. `n_classes` is found from the labels."""
 

@@ -126,6 +126,37 @@ class EpsilonInsensitive(NamedTuple):
         return weighted_quantile(y - z, weights, 0.5)
 
 
+class SquaredEpsilonInsensitive(NamedTuple):
+    """max(0, |z − y| − epsilon)²."""
+
+    epsilon: float = 0.1
+
+    def value(self, y: float, z: float) -> float:
+        return soft_threshold(z - y, self.epsilon) ** 2
+
+    def derivative(self, y: float, z: float) -> float:
+        return 2 * soft_threshold(z - y, self.epsilon)
+
+    def curvature(self, y: float, z: float) -> float:
+        return 2.0 if abs(z - y) >= self.epsilon else 0.0
+
+    def conjugate(self, y: float, u: float) -> float:
+        return u * (y + u / 4) + self.epsilon * abs(u)
+
+    def dual_step(self, y: float, z: float, u: float, q: float) -> float:
+        return soft_threshold(z - y + q * u, self.epsilon) / (0.5 + q)
+
+    def check_parameters(self) -> None:
+        if self.epsilon < 0:
+            raise ValueError(f"SquaredEpsilonInsensitive's epsilon must be at least 0, but it is {self.epsilon}")
+
+    def largest_curvature(self) -> float:
+        return 2.0
+
+    def baseline(self, y: Floats, weights: Floats, z: Floats) -> float:
+        return weighted_mean(y - z, weights)
+
+
 class Poisson(NamedTuple):
     """exp(z) − yz + y log y − y: half the deviance of a count y with mean exp(z)."""
 

@@ -49,7 +49,7 @@ def shuffled(rows: Integers, rng: np.random.Generator, block: int = 1) -> Intege
 def checked_sampling(sampling: Any) -> str | Floats:
     """A name, or probabilities that need not sum to one."""
     if isinstance(sampling, str) or not np.ndim(sampling):
-        check_choice(sampling, "sampling", ("auto", "uniform", "shuffled", "importance"))
+        check_choice(sampling, "sampling", ("auto", "uniform", "shuffled", "importance", "cyclic"))
         return sampling
     chances = per_item(sampling, "sampling", item="row")
     require((chances >= 0) & (chances <= MAX_MAGNITUDE), chances, "sampling", "must be finite and not negative")
@@ -88,6 +88,8 @@ class Sampler:
 
     def draw(self, n_draws: int) -> Integers:
         rows, rng = self.rows, self._rng
+        if is_named(self._sampling, "cyclic"):
+            return np.resize(rows, n_draws)
         if is_named(self._sampling, "uniform"):
             return self._arranged(rows[rng.integers(rows.size, size=n_draws)])
         if is_named(self._sampling, "shuffled"):
