@@ -189,7 +189,7 @@ def test_a_bad_problem_is_refused(arguments, message):
         (lambda: BASE.solve(tol=-1), "tol must be at least 0"),
         (lambda: BASE.solve(max_epochs=2.5), "max_epochs must be an integer"),
         (lambda: BASE.solve(n_threads=0), "n_threads must be at least 1"),
-        (lambda: BASE.solve(n_threads=10**6), "at most 1024"),
+        (lambda: BASE.solve(n_threads=10**6), "at most 1,024"),
         (lambda: BASE.solve(callback=3), "callback must be a function"),
         (lambda: BASE.solve(warm_start=np.zeros(8)), r"a Result or a tuple \(coef, intercept\)"),
         (lambda: BASE.solve(warm_start=(np.full(8, np.nan), 0)), r"warm_start's coef\[0\] is nan"),
