@@ -173,4 +173,4 @@ def test_scikit_learn_is_imported_only_on_demand_and_its_absence_is_explained():
     run = subprocess.run(
         [sys.executable, "-c", program + "import fastopt.linear_model"], capture_output=True, text=True
     )
-    assert run.stderr.endswith('pip install "fastopt[sklearn]"\n')
+    assert run.stderr.endswith('pip install "scikit-learn>=1.9"\n')

@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
         if arguments.output and os.path.realpath(arguments.output) == os.path.realpath(arguments.plot):
             raise ValueError("--plot and --output must be different files")
         if importlib.util.find_spec("matplotlib") is None:
-            raise ValueError("--plot needs Matplotlib: pip install 'fastopt[plot]'")
+            raise ValueError("--plot needs Matplotlib: pip install matplotlib")
     problem = setting_of(arguments, load(arguments)).problem
     if isinstance(problem, OneVsRest):
         raise ValueError(f"compare takes one problem, but there are {len(problem)} labels; give --loss multinomial")

@@ -3,7 +3,7 @@
 try:
     from sklearn.utils.validation import validate_data  # noqa: F401
 except ImportError as fault:
-    raise ImportError('fastopt.linear_model needs scikit-learn 1.6 or later: pip install "fastopt[sklearn]"') from fault
+    raise ImportError('fastopt.linear_model needs the sklearn extra: pip install "scikit-learn>=1.9"') from fault
 
 from fastopt.linear_model.base import ConvergenceWarning
 from fastopt.linear_model.classifiers import LinearSVC, LogisticRegression
