@@ -188,7 +188,9 @@ def test_a_target_that_the_opening_rows_lack_is_still_learnt(loss):
     case.y[:1100] = -1 if loss == "logistic" else 0
     result = fo.solve(fo.Stream(chunks([0, 2, 30_000], case), loss, n_classes=3 if loss == "multinomial" else None))
     population = case.but(X=case.X[1100:], y=case.y[1100:])
-    assert population.objective(result.coef, result.intercept) < 1.01 * population.solve().objective
+    best, n_parameters = population.solve().objective, result.coef.size + np.size(result.intercept)
+    # The exact fit beats even the true model on its own rows, by about parameters/(2·rows).
+    assert population.objective(result.coef, result.intercept) - best < max(best / 100, 4 * n_parameters / (2 * 28_900))
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])

@@ -12,6 +12,7 @@ from fastopt.jit import Floats, Integers, kernel, signed, unsigned
 from fastopt.threads import CALL_WORK
 from fastopt.vectors import dot
 
+RANDOM_SAMPLINGS = ("auto", "uniform", "shuffled", "importance")
 MAX_BATCH = 1 << 24
 # What a stochastic step costs for each entry of its row, and besides those, in multiply-adds.
 _ENTRY_WORK = 2
@@ -46,10 +47,10 @@ def shuffled(rows: Integers, rng: np.random.Generator, block: int = 1) -> Intege
     return out
 
 
-def checked_sampling(sampling: Any) -> str | Floats:
+def checked_sampling(sampling: Any, names: tuple[str, ...] = (*RANDOM_SAMPLINGS, "cyclic")) -> str | Floats:
     """A name, or probabilities that need not sum to one."""
     if isinstance(sampling, str) or not np.ndim(sampling):
-        check_choice(sampling, "sampling", ("auto", "uniform", "shuffled", "importance", "cyclic"))
+        check_choice(sampling, "sampling", names)
         return sampling
     chances = per_item(sampling, "sampling", item="row")
     require((chances >= 0) & (chances <= MAX_MAGNITUDE), chances, "sampling", "must be finite and not negative")

@@ -21,7 +21,7 @@ from fastopt.objectives import FiniteSum, Objective
 from fastopt.penalties.protocol import Regulariser, is_separable, minimiser, resting_point, simplest
 from fastopt.solvers.base import BaseRun, Context, FunctionContext, Run, Solver
 from fastopt.solvers.finite_sums import FiniteSumRun
-from fastopt.solvers.sampling import Sampler, block_length, checked_sampling, in_pieces, is_named
+from fastopt.solvers.sampling import RANDOM_SAMPLINGS, Sampler, block_length, checked_sampling, in_pieces, is_named
 
 # The columns of a coefficient's line. STIFFNESS is one over its step for the mean and the penalty.
 VALUE, MEAN, STIFFNESS = range(3)
@@ -166,7 +166,7 @@ class VarianceReduced(Solver):
     usual_sampling: ClassVar[str] = "shuffled"
 
     def __post_init__(self) -> None:
-        self.__dict__["sampling"] = checked_sampling(self.sampling)
+        self.__dict__["sampling"] = checked_sampling(self.sampling, RANDOM_SAMPLINGS)
         if self.step is not None:
             checked_number(self.step, "step", strict=True)
 
