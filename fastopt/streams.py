@@ -29,7 +29,7 @@ from fastopt.solvers.base import BaseContext, BaseRun, Solver
 from fastopt.solvers.sgd import SGD
 from fastopt.solvers.stochastic.calibration import Calibration
 from fastopt.solvers.stochastic.on_data import calibration_for, trajectory_for
-from fastopt.solvers.stochastic.trajectory import Trajectory
+from fastopt.solvers.stochastic.trajectory import WEIGHT, Trajectory
 from fastopt.status import Status
 from fastopt.threads import Threads, interrupt_deferred
 from fastopt.user_code import stamped
@@ -37,6 +37,8 @@ from fastopt.user_code import stamped
 STATE_VERSION = 1
 # The first steps wait for so many rows, which set the starting intercept and the default step.
 _OPENING_ROWS = 1024
+# In fewer rows than this, any column may seem to lie far from zero.
+_ROWS_TO_CENTRE = 32
 # The mean of fewer points than this is mostly the start.
 _FEW_STEPS = 16
 MAX_CLASSES = 1_000_000
@@ -105,7 +107,8 @@ class Learner:
 
     def _open(self, chunk: Chunk) -> None:
         stream, unit_weight, size = self.stream, chunk.weights.mean(), self.n_features * self.n_scores
-        affine = centred(chunk.matrix, chunk.weights, Threads.of(1)).affine if stream.fit_intercept else None
+        may_centre = stream.fit_intercept and chunk.y.size >= _ROWS_TO_CENTRE
+        affine = centred(chunk.matrix, chunk.weights, Threads.of(1)).affine if may_centre else None
         shifts = affine.shifts if affine else None
         # Half a row of each kind that has not come yet keeps the intercept and the steps finite.
         chunk = chunk.shifted(shifts).with_blank_rows(_missing_targets(stream.loss, chunk.y), unit_weight / 2)
@@ -152,7 +155,9 @@ class Learner:
         if trial._trajectory is None:
             x = np.zeros(size + self.n_scores) if self.start is None else self.start.copy()
         else:
-            is_young = self._settings.average == "auto" and trial._trajectory.n_steps < _FEW_STEPS
+            # Counted by the weights, since a schedule may go on from the steps of an earlier fit.
+            has_few = 2 * trial._trajectory.tally[WEIGHT] <= _FEW_STEPS * trial._trajectory.n_steps
+            is_young = self._settings.average == "auto" and has_few
             x = trial._trajectory.sums()[0] if is_young else trial._trajectory.point()
         x[:size] = feasible(self.penalty, x[:size])
         return trial._recentred(x, -1)

@@ -188,3 +188,22 @@ def test_sgd_stops_near_the_optimum(options):
     model.fit(case.X, case.y)
     assert model.n_iter_ < 100
     assert case.objective(model.coef_, model.intercept_[0]) < 1.005 * fo.solve(case.problem()).objective
+
+
+@pytest.mark.parametrize("labels", [["no", "yes"], [1, 2]])
+def test_a_named_score_takes_the_second_class_for_positive(labels):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((200, 4))
+    codes = (X[:, 0] + rng.logistic(size=200) > 1).astype(int)
+    coded, named = (lm.LogisticRegressionCV(Cs=4, scoring="f1").fit(X, y) for y in (codes, np.array(labels)[codes]))
+    np.testing.assert_array_equal(named.scores_[labels[1]], coded.scores_[1])
+
+
+@pytest.mark.parametrize("rate", [{}, {"learning_rate": "constant", "eta0": 0.02}], ids=["default", "constant"])
+def test_partial_fit_learns_from_single_rows_while_its_parameters_change(rate):
+    rng, model = np.random.default_rng(0), lm.SGDRegressor(**rate)
+    X = rng.standard_normal((300, 6))
+    y = 3 + X @ np.arange(6) + rng.standard_normal(300)
+    for i in range(300):
+        model.partial_fit(X[[i]], y[[i]]).set_params(alpha=1e-4 * 0.999**i)
+    assert model.score(X, y) > 0.9

@@ -155,3 +155,9 @@ def test_bad_input_is_named(attempt, message):
 def test_a_step_that_is_too_long_is_named_even_if_nothing_overflows():
     with pytest.warns(fo.ConvergenceWarning, match="step that you gave is too long"):
         random_case("logistic").solve(fo.GD(1e9), max_epochs=20)
+
+
+@quiet
+def test_one_tiny_value_does_not_earn_a_rare_column_a_huge_step():
+    case = random_case(shape=(20_000, 2000), density=0.002, l2=1e-7)
+    assert case.solve("sgd", max_epochs=5).objective < 1.05 * case.solve().objective

@@ -216,3 +216,12 @@ def test_ctrl_c_waits_for_the_chunk_and_loses_nothing(monkeypatch):
         fit([0, 3000, 6000])
     monkeypatch.undo()
     assert bits(fit([3000, 6000], warm_start=caught.value.result)) == bits(fit([0, 6000]))
+
+
+@pytest.mark.parametrize("n_rows", [1, 2, 5])
+def test_a_very_short_stream_takes_the_textbook_steps(n_rows):
+    case, x = random_case(shape=(5, 8), density=1), np.zeros(9)
+    for row, y in zip(np.c_[case.dense, np.ones(5)][:n_rows], case.y, strict=False):
+        x = x - 0.1 * (row @ x - y) * row
+    result = fit([0, n_rows], fo.SGD(0.1, "last"), case=case, warm_start=(np.zeros(8), 0.0))
+    np.testing.assert_allclose(np.append(result.coef, result.intercept), x, rtol=0, atol=1e-14)

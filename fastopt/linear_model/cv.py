@@ -266,8 +266,10 @@ class LogisticRegressionCV(_CrossValidated, LogisticModel):
                 return np.average(log_probabilities(scores)[np.arange(rows.size), codes], weights=weights)
             return np.average(likeliest(scores) == codes, weights=weights)
         model = LogisticRegression()
-        model.classes_, model.coef_, model.intercept_ = labels.classes, table[:, :-1], table[:, -1]
-        return scorer(model, X, labels.classes[codes], **{} if weights is None else {"sample_weight": weights})
+        # A named score, such as F1, takes the label 1 for the positive one, and that is the second class.
+        classes = np.arange(labels.classes.size) if isinstance(self.scoring, str) else labels.classes
+        model.classes_, model.coef_, model.intercept_ = classes, table[:, :-1], table[:, -1]
+        return scorer(model, X, classes[codes], **{} if weights is None else {"sample_weight": weights})
 
     def _certify(self, problem: Problem, model: Any) -> None:
         """Keep the folds' mean as it is, with its true gap."""

@@ -20,6 +20,8 @@ from fastopt.schedules import Schedule
 _SAMPLED_ROWS = 2048
 # The ratio between classes of size, and how far from the typical size a sparse column must be to leave its class.
 _SIZE_RATIO, _ALIKE, _LARGEST_LEVEL = 4.0, 8.0, 30
+# Fewer values than this may all be small by chance, and do not earn a column a longer step.
+_ENOUGH_VALUES = 8
 # The ratio between classes of frequency, and the last of them.
 _RARITY_RATIO, _RAREST = 16.0, 3
 # The first step over the one that fits a row; the visits that it lasts; and the share of a penalty's 1/k decay.
@@ -108,6 +110,7 @@ def calibrate(
         rarities[seen] = np.log(picks.size / counts[seen]) // math.log(_RARITY_RATIO)
         powers = np.log(sizes / typical) / math.log(_SIZE_RATIO)
         apart = np.abs(powers) > math.log(_ALIKE, _SIZE_RATIO) * rarities[seen].any()
+        apart &= (powers > 0) | (counts[seen] >= _ENOUGH_VALUES)
         levels[seen] = np.clip(np.round(powers * apart), -_LARGEST_LEVEL, _LARGEST_LEVEL)
     row_norm = np.sum(squares[seen] / (typical * _SIZE_RATIO ** levels[seen]) ** 2) / picks.size + backend.fit_intercept
     z = backend.scores(backend.with_best_intercept(backend.zeros()))
