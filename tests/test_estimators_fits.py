@@ -207,3 +207,10 @@ def test_partial_fit_learns_from_single_rows_while_its_parameters_change(rate):
     for i in range(300):
         model.partial_fit(X[[i]], y[[i]]).set_params(alpha=1e-4 * 0.999**i)
     assert model.score(X, y) > 0.9
+
+
+def test_the_smallest_c_is_scored_on_a_fitted_model():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((400, 10)) / 20
+    y = 40 * X[:, 0] + rng.logistic(size=400) > 0
+    assert lm.LogisticRegressionCV(Cs=[1e-4, 1], scoring="roc_auc").fit(X, y).scores_[True][:, 0].mean() > 0.75

@@ -192,6 +192,7 @@ class LogisticRegressionCV(_CrossValidated, LogisticModel):
     """`LogisticRegression` at the `C_` and `l1_ratio_` of best held-out score, with scikit-learn's parameters."""
 
     Cs: ArrayLike = 10
+    tol: float = 1e-6  # at 1e-4 the null model passes at a small C, and ranks no rows
     l1_ratios: Any = None
     penalty: str = "deprecated"
     scoring: Any = None
