@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastopt.backends.cpu import CpuBackend
+from fastopt.backends.base import Backend
 from fastopt.elementary import EPSILON, TINY
 from fastopt.jit import Floats, frozen, kernel
 from fastopt.losses.protocol import is_smooth
@@ -104,7 +104,7 @@ def l1_reach(penalty: Regulariser, slopes: Floats) -> float:
     return _scales_of(penalty, slopes)[1]
 
 
-def certify(backend: CpuBackend, penalty: Regulariser, iterate: Iterate) -> Certificate:
+def certify(backend: Backend, penalty: Regulariser, iterate: Iterate) -> Certificate:
     """Bound F − F* on all the data, as a sum of Fenchel gaps that are each at least zero."""
     x, z, u, gradient = iterate
     z = backend.scores(x) if z is None else z
@@ -140,19 +140,19 @@ def certify(backend: CpuBackend, penalty: Regulariser, iterate: Iterate) -> Cert
 
 
 def _without_noise(
-    backend: CpuBackend, penalty: Regulariser, w: Floats, u: Floats, slopes: Floats
+    backend: Backend, penalty: Regulariser, w: Floats, u: Floats, slopes: Floats
 ) -> tuple[Floats, float]:
     """The slopes, less any rounding error that would drown the penalty, and what that adds to the gap.
 
     This takes columns as large as timestamps in nanoseconds.
     """
-    if not 0 < 1e7 * strength(penalty) <= backend.matrix.largest_norm:
+    if not 0 < 1e7 * strength(penalty) <= backend.largest_norm:
         return slopes, 0.0
     noise = np.repeat(backend.spreads(), backend.width) * (_SLOPE_ROUNDING * math.sqrt(backend.mean_square(u)))
     return frozen(slopes - np.clip(slopes, -noise, noise)), dot(noise, np.abs(w))
 
 
-def _stationarity(backend: CpuBackend, penalty: Regulariser, u: Floats, slopes: Floats) -> float:
+def _stationarity(backend: Backend, penalty: Regulariser, u: Floats, slopes: Floats) -> float:
     directions = open_directions(penalty, slopes.size)
     if directions is None:
         return 0.0

@@ -143,7 +143,7 @@ class Driver(Loop):
 
     def plan(self, solver: str | Solver, start: Iterate | None) -> tuple[Callable[[], BaseRun], int]:
         """How to begin, and the default number of epochs."""
-        self._settings = settings = resolve_solver(solver, self.problem)
+        self._settings = settings = resolve_solver(solver, self.problem, self.backend.place)
         self._restarts_left = _MAX_RESTARTS * isinstance(settings, Auto)
         return (
             lambda: settings.start(self._context, start or Iterate(self.problem.null_point(self.backend))),

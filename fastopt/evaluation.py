@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastopt.backends.hessian import Hessian
 from fastopt.backends.oracles import DrawnRows, drawn_rows
 from fastopt.certificate import Iterate, certify, penalty_of
 from fastopt.checks import as_numbers, check_type, checked_vector, require
@@ -91,7 +90,7 @@ class Evaluator:
         from scipy.sparse.linalg import LinearOperator  # slow to import
 
         x, size = self._inward(point), self._n_penalised
-        hessian = Hessian(self._backend, self._backend.scores(x))
+        hessian = self._backend.hessian(self._backend.scores(x))
 
         def product(vector: Floats) -> Floats:
             response = hessian.product(v := self._inward(np.ravel(vector)))

@@ -33,7 +33,7 @@ def may_hide_a_gain(certificate: Certificate, tol: float) -> bool:
 
 def further_steps(context: Context, certificate: Certificate) -> Iterator[tuple[float, Floats]]:
     """Each step's total gain so far in the objective, beyond rounding, and the step itself."""
-    backend, w = context.backend, certificate.x[: context.backend.n_coefficients]
+    backend, w = context.cpu, certificate.x[: context.cpu.n_coefficients]
     directions = open_directions(context.penalty, w.size)
     assert directions is not None
     free = (directions[0] | directions[1]) & costs_nothing(context.penalty, w)

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from fastopt.jit import Floats, frozen, inline, kernel
 
 # BLAS keeps shorter vectors on one thread, and is the quicker to call.
@@ -39,7 +41,7 @@ def norm(vector: Floats) -> float:
 
 
 def dot(a: Floats, b: Floats) -> float:
-    return float(a.dot(b)) if a.size < _UNTHREADED else _dot(frozen(a), frozen(b))
+    return float(a.dot(b)) if a.size < _UNTHREADED or not isinstance(a, np.ndarray) else _dot(frozen(a), frozen(b))
 
 
 def combine(target: Floats, keep: float, scale: float, source: Floats) -> None:

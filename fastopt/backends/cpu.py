@@ -1,24 +1,20 @@
-"""Passes over all the rows, on this machine's threads.
-
-A point x is flat: each feature's coefficients, then the intercepts (zero if none is fitted). Scores z and dual values u
-are flat too, a row's side by side.
-"""
+"""Passes over all the rows, on this machine's threads."""
 
 import copy
-import functools
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
+from fastopt.backends.base import Backend
+from fastopt.backends.hessian import CpuHessian
 from fastopt.data.columns import Columns
 from fastopt.data.matrix import Matrix
 from fastopt.data.rows import CACHED_NUMBERS, Mapping, Rows, prefetch_columns, read_ahead, row_adds, row_dots
 from fastopt.data.scaling import spreads
-from fastopt.elementary import EPSILON
 from fastopt.jit import Floats, frozen, kernel, signed, unsigned
+from fastopt.losses import Squared
 from fastopt.losses.protocol import (
     Loss,
     baseline,
@@ -30,7 +26,7 @@ from fastopt.losses.protocol import (
     width,
 )
 from fastopt.threads import Threads
-from fastopt.vectors import combine, dot
+from fastopt.vectors import dot
 
 # What evaluating a loss at one score costs, in multiply-adds.
 _LOSS_WORK = 4
@@ -116,15 +112,14 @@ def _sweep(
             row_adds(rows, i, pulls, 0, out, n_scores)
 
 
-class CpuBackend:
+class CpuBackend(Backend):
+    place = "cpu"
+
     def __init__(
         self, matrix: Matrix, samples: Samples, offset: Floats | None, loss: Loss, fit_intercept: bool, threads: Threads
     ) -> None:
-        self.matrix, self.samples, self.offset, self.loss = matrix, samples, offset, loss
-        self.fit_intercept, self.threads = fit_intercept, threads
-        self.n_rows, self.n_features = matrix.shape
-        self.width = width(loss)
-        self.n_coefficients = self.n_features * self.width
+        super().__init__(matrix.shape, matrix.n_entries, matrix.largest_norm, loss, fit_intercept)
+        self.matrix, self.samples, self.offset, self.threads = matrix, samples, offset, threads
         self.is_weighted = bool((samples.weights != samples.weights[0]).any())
         self._ignored = np.flatnonzero(samples.weights == 0)
         self._lanes = threads.deal(self.n_rows, lambda i: i * self.width * _LOSS_WORK)
@@ -155,36 +150,29 @@ class CpuBackend:
         return None if outputs[0] is None else np.sum(outputs, axis=0)
 
     def with_loss(self, loss: Loss, shift: Floats) -> "CpuBackend":
-        """Another loss on the same rows, with a further offset, sharing what has been learnt about the columns."""
         other = copy.copy(self)
         other.loss, other.offset = loss, shift if self.offset is None else self.offset + shift
         return other
 
     def with_samples(self, samples: Samples) -> "CpuBackend":
-        """Likewise for other targets under the same weights."""
+        """Other targets under the same weights, sharing what has been learnt about the columns."""
         other = copy.copy(self)
         other.samples = samples
         vars(other).pop("_curvature_cap", None)
         return other
 
-    def zeros(self) -> Floats:
-        return np.zeros(self.n_coefficients + self.width)
-
     def with_best_intercept(self, x: Floats) -> Floats:
-        """Give a point whose intercept is zero the one that suits its coefficients."""
         if self.fit_intercept:
             x[self.n_coefficients :] = baseline(self.loss, *self.samples, self.scores(x))
         return x
 
     def product(self, x: Floats) -> Floats:
-        """Xw + b."""
         w, b = x[: self.n_coefficients], x[self.n_coefficients :]
         z = np.empty((self.n_rows, self.width))
         z[:] = b
         return self.matrix.times(w, self.threads, out=z.ravel()) if w[0] or w.any() else z.ravel()
 
     def scores(self, x: Floats) -> Floats:
-        """Xw + b + offset."""
         z = self.product(x)
         if self.offset is not None:
             z += self.offset
@@ -196,22 +184,16 @@ class CpuBackend:
         return (per_score.reshape(self.n_rows, -1) * self.samples.weights[:, None]).ravel()
 
     def column_sums(self, per_score: Floats, mapping: Mapping | None = None) -> Floats:
-        """The transpose of `product`, with the intercepts' entries zero if none is fitted."""
         sums = self.zeros()
         self.matrix.transposed_times(per_score, self.threads, mapping, out=sums[: self.n_coefficients])
         if self.fit_intercept:
             sums[self.n_coefficients :] = per_score.reshape(self.n_rows, -1).sum(axis=0)
         return sums
 
-    def gradient(self, u: Floats) -> Floats:
-        """The mean loss's gradient in x, where u is its derivative in each score."""
-        return self.column_sums(self.weighted(u))
-
     def sweep(self, x: Floats) -> tuple[Floats, Floats, Floats]:
-        """The scores, their derivatives and the gradient at x, reading the matrix once."""
+        """Reads the matrix once."""
         if self.matrix.by_columns:
-            u = self.derivatives(z := self.scores(x))
-            return z, u, self.gradient(u)
+            return super().sweep(x)
         z = np.empty((self.n_rows, self.width))
         z[:] = x[self.n_coefficients :]
         z, u, x = z.ravel() if self.offset is None else z.ravel() + self.offset, np.empty(z.size), frozen(x)
@@ -225,7 +207,6 @@ class CpuBackend:
         return z, u, gradient
 
     def value(self, z: Floats) -> float:
-        """The mean loss."""
         return float(self.over_samples(_values, frozen(z)))
 
     def derivatives(self, z: Floats) -> Floats:
@@ -242,67 +223,32 @@ class CpuBackend:
         return out
 
     def gap_sums(self, z: Floats, u: Floats) -> tuple[float, float, float]:
-        """The mean loss, the mean of loss(z) + conjugate(u) − u·z, and the mean size of those three terms."""
         return tuple(map(float, self.over_samples(_gaps, frozen(z), frozen(u))))  # type: ignore[return-value]
 
     def blur(self, z: Floats, nudge: float) -> float:
-        """About how much the mean loss rises if every score moves by `nudge`, up or down at random."""
         return float(self.over_samples(_blurs, frozen(z), nudge)) if self.width == 1 else 0.0
 
-    def mean_square(self, per_score: Floats) -> float:
-        return dot(self.weighted(per_score), per_score) / self.width
+    def mean(self, per_row: Floats) -> float:
+        return dot(per_row, self.samples.weights)
 
-    def typical_curvature(self, z: Floats) -> float:
-        """That of the parabola with the same mean loss and mean squared derivative, which even a kinked loss has.
-
-        Near an exact fit, or far up an exponential, that says little of the problem, so the null model's caps it.
-        """
-        return min(self._curvature_at(z), self._curvature_cap)
-
-    def _curvature_at(self, z: Floats) -> float:
-        mean_loss = self.value(z)
-        curvature = self.mean_square(self.derivatives(z)) / (2 * mean_loss) if mean_loss else 1.0
-        return curvature if 0 < curvature < math.inf else 1.0
-
-    @functools.cached_property
-    def _curvature_cap(self) -> float:
-        return 100 * self._curvature_at(self.scores(self.with_best_intercept(self.zeros())))
-
-    def is_balanced(self, u: Floats, gradient: Floats) -> bool:
-        """Whether `balanced` would change no more than the last bits."""
-        imbalance = max(map(abs, gradient[self.n_coefficients :].tolist()))
-        return imbalance == 0 or imbalance <= 8 * EPSILON * math.sqrt(self.mean_square(u))
-
-    def balanced(self, u: Floats) -> Floats:
-        """Shrink groups of dual values until each score's weighted sum is zero, as a free intercept requires."""
-        if not self.fit_intercept:
-            return u
-        if self.width == 1:
-            above, below = np.maximum(u, 0), np.minimum(u, 0)
-            positive, negative = dot(above, self.samples.weights), -dot(below, self.samples.weights)
-            if positive > negative:
-                combine(above, negative / positive, 1, below)
-            else:
-                combine(above, 1, positive / negative if negative else 0, below)
-            return above
-        # A class's rows shrink together, which keeps each on its simplex. Mass must flow in a circle among classes.
+    def class_flows(self, u: Floats) -> Floats:
         labels = self.samples.y.astype(np.intp)
         by_class = sp.csc_array((self.samples.weights, labels, np.arange(self.n_rows + 1)), (self.width, self.n_rows))
-        flows = by_class @ u.reshape(self.n_rows, -1)
-        return (u.reshape(self.n_rows, -1) * _circulation(flows)[labels, None]).ravel()
+        return by_class @ u.reshape(self.n_rows, -1)
 
+    def times_by_class(self, u: Floats, factors: Floats) -> Floats:
+        return (u.reshape(self.n_rows, -1) * factors[self.samples.y.astype(np.intp), None]).ravel()
 
-def _circulation(flows: Floats) -> Floats:
-    """Factors in [0, 1], the largest 1, at which what flows out of each class equals what flows in.
+    def hessian(self, z: Floats) -> CpuHessian:
+        return CpuHessian(self, z)
 
-    This is the Grassmann-Taksar-Heyman elimination, which never subtracts and so is accurate for the smallest flow.
-    """
-    rates = np.maximum(flows, 1e-150)
-    for k in range(len(rates) - 1, 0, -1):
-        rates[:k, k] /= rates[k, :k].sum()
-        rates[:k, :k] += np.outer(rates[:k, k], rates[k, :k])
-    factors = np.ones(len(rates))
-    for k in range(1, len(rates)):
-        factors[k] = factors[:k] @ rates[:k, k]
-        factors[: k + 1] /= max(factors[k], 1.0)
-    return factors
+    def gram_product(self, v: Floats) -> Floats:
+        return self.least_squares().sweep(v)[2]
+
+    def least_squares(self) -> "CpuBackend":
+        """The same rows with zero targets under the squared loss, whose Hessian is Σ weightᵢ·xᵢxᵢᵀ."""
+        if "least squares" not in self._shared:
+            samples = Samples(frozen(np.zeros(self.n_rows)), self.samples.weights)
+            squares = CpuBackend(self.matrix, samples, None, Squared(), self.fit_intercept, self.threads)
+            self._shared["least squares"] = squares
+        return self._shared["least squares"]

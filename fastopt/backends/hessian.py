@@ -2,12 +2,16 @@
 
 import itertools
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fastopt.backends.cpu import CpuBackend
+from fastopt.backends.base import Hessian
 from fastopt.data.rows import Rows, Squares, entry, read_ahead, row_add, row_adds, row_dot, row_dots, span
 from fastopt.jit import Floats, Integers, frozen, kernel, unsigned
+
+if TYPE_CHECKING:
+    from fastopt.backends.cpu import CpuBackend
 
 # Costs are in multiply-adds of a sparse pass. BLAS does about this many in the time of one, and a dense pass this many.
 BLAS_SPEEDUP = 25
@@ -77,10 +81,8 @@ def _fill_panel(rows: Rows, chosen: Integers, scales: Floats, panel: Floats) -> 
         panel[r, panel.shape[1] - 1] = scales[r]
 
 
-class Hessian:
-    """Vectors are laid out as points are. Where no intercept is fitted, its entries are zero in and out."""
-
-    def __init__(self, backend: CpuBackend, z: Floats) -> None:
+class CpuHessian(Hessian):
+    def __init__(self, backend: "CpuBackend", z: Floats) -> None:
         self._backend, self._matrix = backend, backend.matrix.by_rows
         self._curvatures = frozen(backend.curvatures(z))
         shares = self._curvatures
@@ -115,11 +117,9 @@ class Hessian:
         return self._backend.column_sums(self._own, Squares())
 
     def intercept_row(self) -> Floats:
-        """Each coefficient's entry against the intercept of its own score."""
         return self._backend.column_sums(self._own)
 
     def gram_rows(self, budget: float) -> int:
-        """How many rows `gram` should take to cost about this much, but no fewer than it needs."""
         if not self._uses_panels or self._backend.width > 1:
             return self._n_curved
         wanted = max(int(budget / self._row_cost), _ROWS_A_COLUMN * self._backend.n_features, 10_000)
@@ -129,7 +129,6 @@ class Hessian:
         return n_rows * self._row_cost + self.product_cost * (n_rows < self._n_curved)
 
     def gram(self, n_rows: int, rng: np.random.Generator) -> Floats:
-        """The whole matrix, intercepts included, or an estimate of it from about so many rows."""
         backend, width = self._backend, self._backend.width
         if n_rows < self._n_curved:
             chances = np.minimum(self._own * (n_rows / self._own.sum()), 1)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastopt.backends.base import Backend
 from fastopt.backends.cpu import CpuBackend
 from fastopt.data.rows import Rows, row_adds, row_dots
 from fastopt.jit import Floats, Integers, aligned_table, unsigned
@@ -14,9 +15,9 @@ TARGET, GAIN, OFFSET = range(3)
 
 
 class AllRows(NamedTuple):
-    """Threaded passes, so it runs in Python."""
+    """Whole passes, so it runs in Python."""
 
-    backend: CpuBackend
+    backend: Backend
 
     def value_at(self, x: Floats) -> float:
         return self.backend.value(self.backend.scores(x))

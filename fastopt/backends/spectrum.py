@@ -4,9 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastopt.backends.cpu import CpuBackend, Samples
-from fastopt.jit import Floats, frozen
-from fastopt.losses import Squared
+from fastopt.backends.base import Backend
+from fastopt.jit import Floats
 
 _DIRECT = 8
 _ACCURACY = 1e-2
@@ -26,14 +25,7 @@ def largest_eigenvalue(product: Callable[[Floats], Floats], size: int) -> float:
     return float(values[0] + np.linalg.norm(operator @ vectors[:, 0] - values[0] * vectors[:, 0])) * scale
 
 
-def gram_backend(backend: CpuBackend) -> CpuBackend:
-    """Least squares on the same rows with zero targets, whose gradient is the product with Σ weightᵢ·xᵢxᵢᵀ."""
-    samples = Samples(frozen(np.zeros(backend.n_rows)), backend.samples.weights)
-    return CpuBackend(backend.matrix, samples, None, Squared(), backend.fit_intercept, backend.threads)
-
-
-def gram_norm(backend: CpuBackend, scales: float | Floats = 1.0) -> float:
+def gram_norm(backend: Backend, scales: float | Floats = 1.0) -> float:
     """The largest eigenvalue of Σ weightᵢ·xᵢxᵢᵀ, with the intercept's column, and each column times its scale."""
-    gram = gram_backend(backend)
     scales = scales * np.append(np.ones(backend.n_features), backend.fit_intercept)
-    return largest_eigenvalue(lambda v: scales * gram.sweep(scales * v)[2], backend.n_features + 1)
+    return largest_eigenvalue(lambda v: scales * backend.gram_product(scales * v), backend.n_features + 1)

@@ -23,12 +23,14 @@ SOLVERS: dict[str, Solver] = {
 }
 
 
-def resolve_solver(solver: str | Solver, problem: Problem | Objective) -> Solver:
+def resolve_solver(solver: str | Solver, problem: Problem | Objective, place: str = "cpu") -> Solver:
     """The solver with this name or these settings, once it is known to suit the problem."""
 
     def objection(one: Solver) -> str | None:
         if isinstance(problem, Objective):
             return one.objection_to(problem)
+        if place not in one.places:
+            return f"to run on {' or '.join(one.places)}, not {place}"
         return one.objection(problem.loss, problem.regulariser)
 
     if need := objection(solver := named_solver(solver)):

@@ -34,6 +34,7 @@ _WINDOW = 6
 @dataclass(frozen=True)
 class Auto(InnerSolver):
     name = "auto"
+    places = ("cpu", "cuda", "dask")
 
     def objection(self, loss: Loss, penalty: Regulariser) -> str | None:
         return None
@@ -65,12 +66,12 @@ class Auto(InnerSolver):
 
 def _is_tiny(context: Context) -> bool:
     """Whether the interpreter takes more time than the passes."""
-    return context.backend.matrix.n_entries < 2 * CALL_COST
+    return context.backend.n_entries < 2 * CALL_COST
 
 
 def _suits_dual_ascent(context: Context, z: Floats) -> bool:
-    backend = context.backend
-    n_entries, smooth = backend.matrix.n_entries, is_smooth(backend.loss)
+    backend = context.cpu
+    n_entries, smooth = backend.n_entries, is_smooth(backend.loss)
     if (smooth and _is_tiny(context)) or not is_strongly_convex(context.penalty):
         return False
     if SDCA().objection(backend.loss, context.penalty):

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastopt.assessment import Assessor
+from fastopt.backends.base import Backend
 from fastopt.backends.cpu import CpuBackend
 from fastopt.certificate import Certificate, Iterate, certify
 from fastopt.jit import Floats
@@ -44,7 +45,13 @@ class BaseContext:
 class Context(BaseContext):
     """On data."""
 
-    backend: CpuBackend
+    backend: Backend
+
+    @property
+    def cpu(self) -> CpuBackend:
+        """The back end, for a solver that reads single rows or columns and so lists no other place."""
+        assert isinstance(self.backend, CpuBackend)
+        return self.backend
 
     def certify(self, iterate: Iterate) -> Certificate:
         return certify(self.backend, self.penalty, iterate)
@@ -96,10 +103,17 @@ class Run(BaseRun):
         return 1, self.step()
 
 
+class CpuRun(Run):
+    """A run that reads single rows or columns."""
+
+    backend: CpuBackend
+
+
 class Solver(abc.ABC):
     """Immutable settings."""
 
     name: ClassVar[str]
+    places: ClassVar[tuple[str, ...]] = ("cpu",)  # the back ends that it runs on
 
     @abc.abstractmethod
     def objection(self, loss: Loss, penalty: Regulariser) -> str | None:

@@ -22,7 +22,7 @@ from fastopt.penalties.protocol import (
     pressures,
     restricted,
 )
-from fastopt.solvers.base import CALL_COST, Context, InnerSolver, Run, StallWatch
+from fastopt.solvers.base import CALL_COST, Context, CpuRun, InnerSolver, Run, StallWatch
 from fastopt.solvers.coordinate_descent import CoordinateDescent
 from fastopt.solvers.coordinate_model import QuadraticModel, WorkingSet
 from fastopt.solvers.damping import Damping
@@ -58,13 +58,13 @@ class CD(InnerSolver):
         return _CdRun(self.name, context, iterate)
 
 
-class _CdRun(Run):
+class _CdRun(CpuRun):
     def __init__(self, name: str, context: Context, iterate: Iterate) -> None:
         super().__init__(name, context)
         self._latest = context.certify(iterate if iterate.gradient is not None else iterate._replace(dual=None))
         self._x, self._z = self._latest.x, self._latest.scores
         self._damping, self._watch = Damping(self.backend, self._z), StallWatch()
-        self._pass_cost = self.backend.matrix.n_entries * self.backend.width + 10 * self._x.size + 8 * CALL_COST
+        self._pass_cost = self.backend.n_entries * self.backend.width + 10 * self._x.size + 8 * CALL_COST
         self._strongly_convex = is_strongly_convex(self.penalty)
         self.passes = 1.0
 
@@ -76,7 +76,7 @@ class _CdRun(Run):
         backend, size = self.backend, self.backend.n_coefficients
         pressure = np.empty(size)
         _pressures(self.penalty, frozen(self._x[:size]), frozen(self._latest.gradient[:size]), pressure)
-        if backend.matrix.n_entries * backend.width < CALL_COST / 4:  # choosing would cost more than it saved
+        if backend.n_entries * backend.width < CALL_COST / 4:  # choosing would cost more than it saved
             return np.flatnonzero(pressure > -math.inf), True
         pressed = np.flatnonzero(pressure > 0)
         n_free = int(np.count_nonzero(pressure[pressed] == math.inf))
@@ -118,7 +118,7 @@ class _CdRun(Run):
             if exact or spent >= budget or not _MODEL_ACCURACY * opening > goal:
                 break
         self._latest = self.context.certify(Iterate(self._x, self._z))
-        self.passes += 1 + spent / (2 * max(backend.matrix.n_entries, self._pass_cost))
+        self.passes += 1 + spent / (2 * max(backend.n_entries, self._pass_cost))
         self.stalled = self._watch.sees_no_progress(self._latest.objective, self._latest.error)
         return self._latest.error
 

@@ -36,9 +36,9 @@ class CoordinateDescent:
         self._n_sweeps, self._scales = 0, np.sqrt(model.state.diagonal)
         self._earlier: list[Floats] = []
         self.spent, self._sweeps_before_solve = 0.0, 0
-        vectorised = is_dense(model.working.columns) and context.backend.width == 1
+        vectorised = is_dense(model.working.columns) and context.cpu.width == 1
         self._sweep_time = work * self._repeats / DENSE_SPEEDUP + CALL_COST if vectorised else self._sweep_cost
-        self._shared = SharedSweeps.if_worthwhile(context.backend, model, penalty) if self._separable else None
+        self._shared = SharedSweeps.if_worthwhile(context.cpu, model, penalty) if self._separable else None
 
     def _pieces(self, order: Integers) -> list[Integers]:
         return [order] if self._n_pieces == 1 else np.array_split(order, self._n_pieces)

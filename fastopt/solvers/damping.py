@@ -1,6 +1,6 @@
 """Levenberg-Marquardt damping, for the second-order solvers."""
 
-from fastopt.backends.cpu import CpuBackend
+from fastopt.backends.base import Backend
 from fastopt.jit import Floats
 
 _LEAST = 1e-13
@@ -12,7 +12,7 @@ class Damping:
     It is next to nothing until a model overshoots, as one does where the loss is flat on most rows.
     """
 
-    def __init__(self, backend: CpuBackend, z: Floats) -> None:
+    def __init__(self, backend: Backend, z: Floats) -> None:
         self._unit, self._share = backend.typical_curvature(z), _LEAST
         self._short = 0.1
 

@@ -145,6 +145,7 @@ class GD(Solver):
     """
 
     name = "gd"
+    places = ("cpu", "cuda", "dask")
     step: float | str | None = None
 
     def __post_init__(self) -> None:

@@ -75,8 +75,8 @@ class Dual:
     """The dual values, in `samples`, and the primal point `x` that they imply."""
 
     def __init__(self, context: Context, centre: Floats, curvature: float) -> None:
-        self._context, self._backend, self._curvature = context, context.backend, curvature
-        backend, self._matrix, self._ridge = context.backend, context.backend.matrix.by_rows, ridge(context.penalty)
+        self._context, self._backend, self._curvature = context, context.cpu, curvature
+        backend, self._matrix, self._ridge = context.cpu, context.cpu.matrix.by_rows, ridge(context.penalty)
         self._offset = np.empty(0) if backend.offset is None else backend.offset
         self.is_linear = is_plain_ridge(context.penalty)  # whether w is simply a constant times its pull
         self._penalty = simplest(context.penalty)

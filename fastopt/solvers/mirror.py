@@ -132,10 +132,10 @@ class Mirror(Solver):
         return self._sampled.default_epochs(n_terms) if self.batch_size else super().default_epochs(n_terms)
 
     def start(self, context: Context, iterate: Iterate) -> BaseRun:
-        plain = self._euclidean(is_smooth(context.backend.loss), bool(self.batch_size))
+        plain = self._euclidean(is_smooth(context.cpu.loss), bool(self.batch_size))
         if (mirror_map := self._map(context.penalty)) is None:
             return self._renamed(plain.start(context, iterate))
-        return self._run(context, mirror_map, plain, iterate.x, context.backend.n_coefficients)
+        return self._run(context, mirror_map, plain, iterate.x, context.cpu.n_coefficients)
 
     def start_on(self, context: FunctionContext, x: Floats) -> BaseRun:
         target = context.target
@@ -166,7 +166,7 @@ class Mirror(Solver):
         if isinstance(mirror_map, Entropy):
             total = context.penalty.size
             hidden = mirror_map.hidden_at(point := np.maximum(x[:size] / total, _LEAST_WEIGHT / size))
-            intercept_scale = total * _spread(context.backend) if isinstance(context, Context) else 1.0
+            intercept_scale = total * _spread(context.cpu) if isinstance(context, Context) else 1.0
         else:
             x[:size] = point = mirror_map.checked_start(x[:size], size) if x[:size].any() else mirror_map.start(size)
             hidden = mirror_map.hidden_at(point)
@@ -184,7 +184,7 @@ class Mirror(Solver):
         sampler, batch_size, n_steps = None, self.batch_size or 1, context.max_epochs
         if isinstance(plain, SGD):
             if isinstance(context, Context):
-                sampler = row_sampler(self.sampling, context.backend, context.rng)
+                sampler = row_sampler(self.sampling, context.cpu, context.rng)
             else:
                 sampler = term_sampler(self.sampling, context.target.n_terms, context.rng)
             n_steps *= math.ceil(sampler.rows.size / batch_size)

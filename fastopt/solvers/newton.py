@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastopt.backends.hessian import Hessian
 from fastopt.certificate import Certificate, Iterate
 from fastopt.elementary import EPSILON
 from fastopt.jit import Floats
@@ -30,6 +29,7 @@ class Newton(InnerSolver):
     """For any loss with an L2 penalty or none. Unscaled or collinear columns do not slow it much."""
 
     name = "newton"
+    places = ("cpu", "cuda", "dask")
 
     def objection(self, loss: Loss, penalty: Regulariser) -> str | None:
         return None if is_quadratic(penalty) else "an L2 penalty or none"
@@ -87,7 +87,7 @@ class _NewtonRun(Run):
 
     def _direction(self) -> Floats:
         """Conjugate gradients. A factorisation is paid for once they have cost as much as it would."""
-        backend, hessian, added = self.backend, Hessian(self.backend, self._z), self._ridge
+        backend, hessian, added = self.backend, self.backend.hessian(self._z), self._ridge
         if self._damping.is_active or not self._strongly_convex:
             spreads = np.repeat(np.append(backend.spreads(), backend.fit_intercept), backend.width)
             added = added + self._damping.curvature * spreads**2

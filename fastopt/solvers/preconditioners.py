@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastopt.backends.cpu import CpuBackend
-from fastopt.backends.hessian import BLAS_SPEEDUP, Hessian
+from fastopt.backends.base import Backend, Hessian
+from fastopt.backends.hessian import BLAS_SPEEDUP
 from fastopt.elementary import CANCELLED
 from fastopt.jit import Floats, kernel
 
@@ -17,7 +17,7 @@ MAX_FACTORED = 4096
 class Diagonal:
     """The diagonal of the Hessian after centring the columns, which takes out their coupling to the intercept."""
 
-    def __init__(self, backend: CpuBackend, hessian: Hessian, added: Floats) -> None:
+    def __init__(self, backend: Backend, hessian: Hessian, added: Floats) -> None:
         width, diagonal = backend.width, hessian.diagonal()
         self._means = None
         if backend.fit_intercept:

@@ -13,7 +13,7 @@ from fastopt.certificate import Certificate, Iterate, penalty_of
 from fastopt.checks import checked_flag
 from fastopt.losses.protocol import Loss, is_smooth, width
 from fastopt.penalties.protocol import Regulariser, is_separable, is_strongly_convex, ridge
-from fastopt.solvers.base import CALL_COST, Context, Run, Solver
+from fastopt.solvers.base import CALL_COST, Context, CpuRun, Run, Solver
 from fastopt.solvers.dual_ascent import DUAL, GAP_SAMPLE, Dual
 from fastopt.solvers.sampling import step_work
 from fastopt.vectors import dot
@@ -48,7 +48,7 @@ class SDCA(Solver):
         return _SdcaRun(self, context, iterate)
 
 
-class _SdcaRun(Run):
+class _SdcaRun(CpuRun):
     def __init__(self, settings: SDCA, context: Context, iterate: Iterate) -> None:
         super().__init__(settings.name, context)
         backend, self._settings = self.backend, settings

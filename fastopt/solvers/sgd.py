@@ -75,7 +75,7 @@ class SGD(Solver):
         return min(max(_DEFAULT_DRAWS // n_terms, _LEAST_EPOCHS), MAX_EPOCHS)
 
     def start(self, context: Context, iterate: Iterate) -> BaseRun:
-        backend, penalty = context.backend, context.penalty
+        backend, penalty = context.cpu, context.penalty
         sampler = row_sampler(self.sampling, backend, context.rng)
         n_steps = math.ceil(sampler.rows.size / self.batch_size)
         trajectory = trajectory_for(

@@ -42,10 +42,8 @@ class Subgradient(Solver):
         return Walk(x, Proximal(context.penalty, n_penalised), schedule, self.average, 1, compiled, first)
 
     def start(self, context: Context, iterate: Iterate) -> BaseRun:
-        scale = calibrate(context.backend).distance
-        return ExactRun(
-            self.name, context, self._walk(context, iterate.x, context.backend.n_coefficients, scale, False)
-        )
+        scale = calibrate(context.cpu).distance
+        return ExactRun(self.name, context, self._walk(context, iterate.x, context.cpu.n_coefficients, scale, False))
 
     def start_on(self, context: FunctionContext, x: Floats) -> BaseRun:
         walk = self._walk(context, x, x.size, math.sqrt(dot(x, x)) or 1.0, context.target.is_compiled)

@@ -19,7 +19,7 @@ from fastopt.jit import Floats, Integers, aligned_table, formula, inline, kernel
 from fastopt.losses.protocol import Loss, is_smooth, largest_curvature, row_derivative, width
 from fastopt.objectives import FiniteSum, Objective
 from fastopt.penalties.protocol import Regulariser, is_separable, minimiser, resting_point, simplest
-from fastopt.solvers.base import BaseRun, Context, FunctionContext, Run, Solver
+from fastopt.solvers.base import BaseRun, Context, CpuRun, FunctionContext, Run, Solver
 from fastopt.solvers.finite_sums import FiniteSumRun
 from fastopt.solvers.sampling import RANDOM_SAMPLINGS, Sampler, block_length, checked_sampling, in_pieces, is_named
 
@@ -189,7 +189,7 @@ class VarianceReduced(Solver):
         return FiniteSumRun(self, context, x)
 
 
-class VarianceReducedRun(Run):
+class VarianceReducedRun(CpuRun):
     """By default an epoch is one step for each row, and refreshes the table as it goes."""
 
     def __init__(self, settings: VarianceReduced, context: Context, iterate: Iterate, batch_size: int = 1) -> None:

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastopt.backends.hessian import Hessian
-from fastopt.backends.spectrum import gram_backend, gram_norm
+from fastopt.backends.spectrum import gram_norm
 from fastopt.checks import check_type
 from fastopt.losses import loss_name
 from fastopt.losses.protocol import has_constant_curvature, is_smooth, largest_curvature
@@ -37,7 +36,7 @@ def constants(problem: Problem) -> Constants:
     weights, m = backend.samples.weights, np.min(l2)
     steepest = np.count_nonzero(weights) * np.max(weights * (backend.matrix.row_norms + backend.fit_intercept))
     if has_constant_curvature(problem.loss) and (size := problem.n_features + problem.fit_intercept) <= MAX_FACTORED:
-        gram = Hessian(gram_backend(backend), np.zeros(backend.n_rows)).gram(backend.n_rows, np.random.default_rng(0))
+        gram = backend.least_squares().hessian(np.zeros(backend.n_rows)).gram(backend.n_rows, np.random.default_rng(0))
         hessian = curvature * gram + np.diag(np.append(np.broadcast_to(l2, problem.n_features), 0))
         m = max(np.linalg.eigvalsh(hessian[:size, :size])[0], 0)
     elif problem.fit_intercept:

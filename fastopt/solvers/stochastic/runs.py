@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastopt.assessment import Assessment, Cut
-from fastopt.backends.cpu import CpuBackend
+from fastopt.backends.base import Backend
 from fastopt.backends.oracles import drawn_rows
 from fastopt.certificate import Iterate, penalty_of
 from fastopt.jit import Floats, Integers, kernel
@@ -24,7 +24,7 @@ from fastopt.threads import Pacer
 
 
 class _MeanDual(NamedTuple):
-    backend: CpuBackend
+    backend: Backend
     dual: Floats
     calls: Floats
 
@@ -121,7 +121,7 @@ class SampledRun(BaseRun):
         self._context, self._trajectory, self._sampler = context, trajectory, sampler
         self._n_draws = math.ceil(sampler.rows.size / trajectory.batch_size) * trajectory.batch_size
         if isinstance(context, Context):
-            self._source: Oracle = drawn_rows(context.backend, sampler.gains)
+            self._source: Oracle = drawn_rows(context.cpu, sampler.gains)
         else:
             has_terms = isinstance(context.target, FiniteSum)
             self._source = context.oracle._replace(gains=sampler.gains) if has_terms else context.oracle
