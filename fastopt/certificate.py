@@ -1,5 +1,6 @@
 """How far a point is from the optimum: the duality gap, or stationarity where no dual bound exists."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from fastopt.backends.base import Backend
 from fastopt.elementary import EPSILON, TINY
-from fastopt.jit import Floats, frozen, kernel
+from fastopt.jit import Floats, elementwise, frozen
 from fastopt.losses.protocol import is_smooth
 from fastopt.penalties.protocol import (
     Regulariser,
@@ -72,17 +73,17 @@ class Certificate(NamedTuple):
         return max(self.partial_gap / self.objective - relative_floor, self.stationarity - _SCORE_ROUNDING, 0.0)
 
 
-@kernel
+@elementwise
 def _penalty_value(penalty: Regulariser, w: Floats) -> float:
     return penalty_value(penalty, w)
 
 
-@kernel
+@elementwise
 def _penalty_gap(penalty: Regulariser, w: Floats, gradient: Floats, scale: float) -> float:
     return penalty_gap(penalty, w, gradient, scale)
 
 
-@kernel
+@functools.partial(elementwise, least=True)
 def _dual_scales(penalty: Regulariser, gradient: Floats) -> tuple[float, float]:
     return dual_scales(penalty, gradient)
 
@@ -149,6 +150,7 @@ def _without_noise(
     if not 0 < 1e7 * strength(penalty) <= backend.largest_norm:
         return slopes, 0.0
     noise = np.repeat(backend.spreads(), backend.width) * (_SLOPE_ROUNDING * math.sqrt(backend.mean_square(u)))
+    noise = backend.from_host(noise)
     return frozen(slopes - np.clip(slopes, -noise, noise)), dot(noise, np.abs(w))
 
 
@@ -156,9 +158,10 @@ def _stationarity(backend: Backend, penalty: Regulariser, u: Floats, slopes: Flo
     directions = open_directions(penalty, slopes.size)
     if directions is None:
         return 0.0
-    pulls = np.where(np.where(slopes > 0, *directions), np.abs(slopes), 0.0).reshape(backend.n_features, -1).max(axis=1)
+    pulls = np.where(np.where(slopes > 0, *directions), np.abs(slopes), 0.0)
     if not pulls.any():
         return 0.0
     largest = np.abs(u).max()  # divided out, so that tiny duals do not underflow
-    cosines = pulls[pulls != 0] / largest / backend.spreads()[pulls != 0] / math.sqrt(backend.mean_square(u / largest))
-    return float(cosines.max())
+    with np.errstate(all="ignore"):
+        cosines = np.where(pulls != 0, pulls / largest / np.repeat(backend.spreads(), backend.width), 0.0)
+        return float(np.divide(cosines.max(), math.sqrt(backend.mean_square(u / largest))))

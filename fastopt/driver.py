@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from fastopt.assessment import Assessor
-from fastopt.backends.cpu import CpuBackend
+from fastopt.backends.base import Backend
+from fastopt.backends.cuda import on_gpu
 from fastopt.certificate import Certificate, Iterate
 from fastopt.checks import check_type
 from fastopt.early_stopping import EarlyStopping
@@ -49,6 +50,7 @@ def solve(
     progress: bool | None = None,
     validation: tuple[Any, ...] | None = None,
     patience: int = 5,
+    device: str = Options.device,
 ) -> Result:
     """Minimise a problem's objective F, and certify the answer.
 
@@ -68,14 +70,16 @@ def solve(
         validation: Held-out (X, y), to which sample weights and offsets may be added. The run ends, with its best
             model, once the loss on them has not fallen for `patience` checks.
         patience: See `validation`.
+        device: "cpu", or "cuda" for a `Problem` on an NVIDIA GPU.
     """
     check_type(problem, "problem", Problem, Stream, Objective)
-    options = Options(tol, seed, max_epochs, max_seconds, callback, check_every, n_threads, progress)
+    options = Options(tol, seed, max_epochs, max_seconds, callback, check_every, n_threads, progress, device)
     if validation is not None:
         check_type(problem, "with a validation set, problem", Problem, Stream)
         options = dataclasses.replace(options, callback=EarlyStopping(validation, patience, problem, callback))
     driver: Driver | StreamDriver | FunctionDriver
     if isinstance(problem, Stream):
+        options.require_cpu("a stream")
         driver = StreamDriver(problem, options)
     else:
         driver, warm_start = _prepared(problem, options, warm_start)
@@ -101,9 +105,15 @@ def steps(
 
 def _prepared(problem: Problem | Objective, options: Options, warm_start: Any) -> tuple["Driver | FunctionDriver", Any]:
     if isinstance(problem, Objective):
+        options.require_cpu("your own function")
         return FunctionDriver(problem, options), warm_start
-    driver = Driver(problem, problem.backend(Threads.of(options.n_threads)), options)
+    driver = Driver(problem, backend_for(problem, options), options)
     return driver, None if warm_start is None else _warm_iterate(problem, driver.backend, warm_start)
+
+
+def backend_for(problem: Problem, options: Options) -> Backend:
+    backend = problem.backend(Threads.of(options.n_threads))
+    return on_gpu(backend, problem.regulariser) if options.device == "cuda" else backend
 
 
 def warn_of(complaints: Sequence[str | None], what: str) -> None:
@@ -113,13 +123,13 @@ def warn_of(complaints: Sequence[str | None], what: str) -> None:
         warnings.warn(f"{count * (len(complaints) > 1)}{complaints[short[0]]}", ConvergenceWarning, stacklevel=3)
 
 
-def _warm_iterate(problem: Problem, backend: CpuBackend, warm_start: Any) -> Iterate:
+def _warm_iterate(problem: Problem, backend: Backend, warm_start: Any) -> Iterate:
     if not isinstance(warm_start, Result):
         if not isinstance(warm_start, tuple) or len(warm_start) != 2:
             raise TypeError("warm_start must be a Result or a tuple (coef, intercept)")
-        return Iterate(problem.point_at(warm_start[0], warm_start[1], "warm_start"))
-    x = problem.point_at(warm_start.coef, warm_start.intercept, "warm_start")
-    z, dual = backend.scores(x), warm_start.dual
+        return Iterate(backend.from_host(problem.point_at(warm_start[0], warm_start[1], "warm_start")))
+    x = backend.from_host(problem.point_at(warm_start.coef, warm_start.intercept, "warm_start"))
+    z, dual = backend.scores(x), None if warm_start.dual is None else backend.from_host(warm_start.dual)
     # Another problem's dual may lie outside this one's domain.
     usable = dual is not None and dual.size == z.size == problem.n_rows and math.isfinite(backend.gap_sums(z, dual)[1])
     return Iterate(x, z, dual if usable else None)
@@ -131,12 +141,12 @@ class Driver(Loop):
     _context: Context
 
     def __init__(
-        self, problem: Problem, backend: CpuBackend, options: Options, cancelled: threading.Event | None = None
+        self, problem: Problem, backend: Backend, options: Options, cancelled: threading.Event | None = None
     ) -> None:
         super().__init__(options)
         self.problem, self.backend = problem, backend
         self._context = Context(backend=backend, cancelled=cancelled, **self._shared(problem.regulariser))
-        self._separation = Separation(backend, problem.regulariser)
+        self._separation = Separation(backend.host, problem.regulariser)
 
     def solve(self, solver: str | Solver, start: Iterate | None = None) -> Result:
         return self._drive(*self.plan(solver, start))
@@ -152,7 +162,9 @@ class Driver(Loop):
 
     def _verdict(self, epoch: int, earlier: Certificate) -> Status:
         latest, status = self.latest, super()._verdict(epoch, earlier)
-        self._cause = self._separation.by_travel(earlier.x, latest.x) if epoch else self._separation.by_intercept()
+        self._cause = None if epoch else self._separation.by_intercept()
+        if epoch and self._separation.is_possible:
+            self._cause = self._separation.by_travel(*map(self.backend.to_host, (earlier.x, latest.x)))
         if status is not Status.RUNNING and latest.stationarity and not self._cause:
             status = status if self._survives_a_closer_look(latest) else Status.RUNNING
         return Status.NO_OPTIMUM if self._cause else status
@@ -164,25 +176,26 @@ class Driver(Loop):
 
     def _survives_a_closer_look(self, certificate: Certificate) -> bool:
         """Whether a stationary point is as good as it seems. If not, the run goes on, and must do better."""
-        context, tol, x = self._context, self._options.tol, certificate.x
+        context, tol, backend = self._context, self._options.tol, self.backend
         if not may_hide_a_gain(certificate, tol) and not self._separation.is_possible:
             return True
-        gain, size = 0.0, self.backend.n_coefficients
-        for gain_so_far, step in further_steps(context, certificate):
+        certificate = Certificate._make((*map(backend.to_host, certificate[:4]), *certificate[4:]))
+        gain, size, x = 0.0, backend.n_coefficients, certificate.x
+        for gain_so_far, step in further_steps(dataclasses.replace(context, backend=backend.host), certificate):
             self._cause, gain, x = self._cause or self._separation.by_rays(step), gain_so_far, x + step
         if self._cause or not gain > tol * certificate.objective:
             return True
         self._hidden_error, context.tol = gain / certificate.objective, min(context.tol, certificate.error / 100)
         if self._restarts_left and np.array_equal(feasible(context.penalty, x[:size]), x[:size]):
             passes, context.tol, self._restarts_left = self._run.passes, tol, self._restarts_left - 1
-            self._run = self._settings.start(context, Iterate(x))
+            self._run = self._settings.start(context, Iterate(backend.from_host(x)))
             self._run.passes += passes
         return False
 
     def _result(self, status: Status) -> Result:
         problem, latest = self.problem, self.latest
-        coef, intercept = problem.model_at(latest.x)
-        dual = None if problem.score_shape else frozen(latest.dual)
+        coef, intercept = problem.model_at(self.backend.to_host(latest.x))
+        dual = None if problem.score_shape else frozen(self.backend.to_host(latest.dual))
         return self._result_of(status, coef, intercept, loss=problem.loss, classes=problem.classes, dual=dual)
 
 

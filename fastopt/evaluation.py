@@ -1,5 +1,6 @@
 """A problem's objective, derivatives and gap at any point, for other tools."""
 
+import dataclasses
 import functools
 import math
 from typing import Any, NamedTuple
@@ -7,17 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastopt.backends.oracles import DrawnRows, drawn_rows
+from fastopt.backends.oracles import row_oracle
 from fastopt.certificate import Iterate, certify, penalty_of
 from fastopt.checks import as_numbers, check_type, checked_vector, require
-from fastopt.driver import Driver, warn_of
-from fastopt.jit import Floats, Integers, frozen, kernel
+from fastopt.driver import Driver, backend_for, warn_of
+from fastopt.jit import Floats
 from fastopt.options import Options
-from fastopt.oracles import estimate
+from fastopt.oracles import Oracle
 from fastopt.penalties.protocol import curvature_product, face, feasible
 from fastopt.problem import Problem
 from fastopt.result import Result
-from fastopt.threads import Threads
 
 # How far outside its constraints rounding may have left a point, relative to its largest coefficient.
 _FEASIBLE_ENOUGH = 1e-12
@@ -31,11 +31,6 @@ class Bounds(NamedTuple):
     least_gap: float
 
 
-@kernel
-def _batch_gradient(rows: DrawnRows, x: Floats, batch: Integers, out: Floats) -> None:
-    estimate(rows, x, batch, out)
-
-
 class Evaluator:
     """A problem as functions of a point, in the units of X.
 
@@ -43,10 +38,10 @@ class Evaluator:
     intercepts if they are fitted. Gradients and the Hessian are in that flat layout.
     """
 
-    def __init__(self, problem: Problem, n_threads: int | None = None) -> None:
+    def __init__(self, problem: Problem, n_threads: int | None = None, device: str = "cpu") -> None:
         check_type(problem, "problem", Problem)
-        self._problem, self._n_threads = problem, Options(n_threads=n_threads).n_threads
-        self._backend = backend = problem.backend(Threads.of(self._n_threads))
+        self._problem, self._options = problem, Options(n_threads=n_threads, device=device)
+        self._backend = backend = backend_for(problem, self._options)
         self._n_penalised = backend.n_coefficients
         self.size = backend.n_coefficients + backend.width * problem.fit_intercept
 
@@ -70,30 +65,34 @@ class Evaluator:
         x = self._feasible(point) if penalty else self._inward(point)
         if x is None:
             return math.inf
-        mean_loss = self._backend.value(self._backend.scores(x))
+        mean_loss = self._backend.value(self._backend.scores(self._backend.from_host(x)))
         return mean_loss + penalty_of(self._problem.regulariser, x[: self._n_penalised]) if penalty else mean_loss
 
     def gradient(self, point: Any, rows: ArrayLike | None = None, penalty: bool = True) -> Floats:
         """The gradient of F, or at a kink a subgradient. Constraints add nothing to it.
 
-        With the indices of some `rows`, it is an estimate that is unbiased if those are drawn uniformly.
+        With the indices of some `rows`, it is an estimate that is unbiased if those are drawn uniformly. A table of
+        indices gives one such estimate for each of its lines.
         """
-        x = self._inward(point)
-        slopes = self._backend.sweep(x)[2] if rows is None else self._estimate(x, as_numbers(rows, "rows"))
+        backend, x = self._backend, self._inward(point)
+        if rows is None:
+            slopes = backend.to_host(backend.sweep(backend.from_host(x))[2])
+        else:
+            slopes = self._estimates(x, as_numbers(rows, "rows"))
         if penalty:
             with np.errstate(all="ignore"):
-                slopes[: self._n_penalised] += face(self._problem.regulariser, x[: self._n_penalised])[2]
+                slopes[..., : self._n_penalised] += face(self._problem.regulariser, x[: self._n_penalised])[2]
         return self._outward(slopes)
 
     def hessian(self, point: Any, penalty: bool = True) -> Any:
         """The derivative of `gradient`, as a SciPy `LinearOperator` whose products take one pass each."""
         from scipy.sparse.linalg import LinearOperator  # slow to import
 
-        x, size = self._inward(point), self._n_penalised
-        hessian = self._backend.hessian(self._backend.scores(x))
+        backend, x, size = self._backend, self._inward(point), self._n_penalised
+        hessian = backend.hessian(backend.scores(backend.from_host(x)))
 
         def product(vector: Floats) -> Floats:
-            response = hessian.product(v := self._inward(np.ravel(vector)))
+            response = backend.to_host(hessian.product(backend.from_host(v := self._inward(np.ravel(vector)))))
             if penalty:
                 with np.errstate(all="ignore"):
                     response[:size] += curvature_product(self._problem.regulariser, x[:size], v[:size])
@@ -106,15 +105,15 @@ class Evaluator:
         if (x := self._feasible(point)) is None:
             return math.inf
         with np.errstate(all="ignore"):
-            return certify(self._backend, self._problem.regulariser, Iterate(x)).gap
+            return certify(self._backend, self._problem.regulariser, Iterate(self._backend.from_host(x))).gap
 
     def certify(self, point: Any, tol: float = 1e-9) -> Bounds:
         """Bound F − F* from both sides to within tol·F, by solving the problem from the point."""
-        options = Options(tol, n_threads=self._n_threads)
+        options = dataclasses.replace(self._options, tol=tol)
         if (x := self._feasible(point)) is None or not math.isfinite(objective := self.objective(point)):
             return Bounds(math.inf, math.inf, math.inf)
         driver = Driver(self._problem, self._backend, options)
-        best = driver.solve("auto", Iterate(x))
+        best = driver.solve("auto", Iterate(self._backend.from_host(x)))
         warn_of([driver.complaint], "solves")
         gap = min(objective - best.objective + best.gap, best.history.gap[0])
         return Bounds(objective, max(gap, 0.0), max(objective - best.objective, 0.0))
@@ -125,9 +124,9 @@ class Evaluator:
     def _outward(self, slopes: Floats) -> Floats:
         """The transpose of `_inward`."""
         if affine := self._problem.matrix.affine:
-            table = slopes.reshape(-1, self._backend.width)
-            table[:-1] = table[:-1] / affine.factors[:, None] + np.outer(affine.shifts, table[-1])
-        return slopes[: self.size]
+            tables = slopes.reshape(-1, self._backend.n_features + 1, self._backend.width)
+            tables[:, :-1] = tables[:, :-1] / affine.factors[:, None] + affine.shifts[:, None] * tables[:, -1:]
+        return slopes[..., : self.size]
 
     def _feasible(self, point: Any) -> Floats | None:
         x = self._inward(point)
@@ -137,15 +136,13 @@ class Evaluator:
         return np.append(inside, x[self._n_penalised :])
 
     @functools.cached_property
-    def _rows(self) -> DrawnRows:
-        return drawn_rows(self._backend, self._backend.samples.weights * self._backend.n_rows)
+    def _rows(self) -> Oracle:
+        return row_oracle(self._backend, self._problem.samples.weights * self._backend.n_rows)
 
-    def _estimate(self, x: Floats, rows: Any) -> Floats:
-        backend, slopes = self._backend, self._backend.zeros()
-        if rows.ndim != 1 or not rows.size or rows.dtype.kind not in "iu":
+    def _estimates(self, x: Floats, rows: Any) -> Floats:
+        n_rows = self._backend.n_rows
+        if rows.ndim not in (1, 2) or not rows.size or rows.dtype.kind not in "iu":
             raise ValueError(f"rows must be a list of at least one index, not {rows.dtype} of shape {rows.shape}")
-        require((rows >= 0) & (rows < backend.n_rows), rows, "rows", f"must be from 0 to {backend.n_rows - 1}")
-        counted = rows[backend.samples.weights[rows] > 0].astype(np.int64)
-        own_scratch = self._rows._replace(z=np.empty(backend.width), u=np.empty(backend.width))
-        _batch_gradient(own_scratch, frozen(x), counted, slopes)
-        return slopes if counted.size == rows.size else slopes * (counted.size / rows.size)
+        require((rows >= 0) & (rows < n_rows), rows, "rows", f"must be from 0 to {n_rows - 1}")
+        batches = np.ascontiguousarray(np.atleast_2d(rows), np.int64)
+        return self._rows.batch_gradients(x, batches).reshape(*rows.shape[:-1], -1)

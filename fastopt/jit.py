@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import math
 import os
 import pickle
 import re
@@ -44,6 +45,26 @@ def kernel(function: Function) -> Function:
     dispatcher = numba.njit(function, nogil=True, **_LOOPS)
     dispatcher._cache = _DiskCache(function)
     return cast(Function, dispatcher)
+
+
+def elementwise(function: Function, least: bool = False) -> Function:
+    """A kernel that may as well run on interleaved parts of its vectors, as it does where they are on a GPU.
+
+    The parts' results are added up, or the least is taken. Arguments that are not vectors go through `thinned`.
+    """
+    dispatcher = kernel(function)
+    position = list(function.__annotations__.values()).index(Floats)
+
+    @functools.wraps(function)
+    def run(*args: Any) -> Any:
+        if isinstance(vector := args[position], np.ndarray):
+            return dispatcher(*args)
+        if not hasattr(vector, "kernel_view"):  # one kernel calls another, in the GPU's simulator
+            return function(*args)
+        return vector.device.elementwise(function, least, vector.size, args)
+
+    _compile_as(run, lambda *_: function, _LOOPS)
+    return cast(Function, run)
 
 
 def inline(function: Function) -> Function:
@@ -101,14 +122,15 @@ def is_compiled(function: Any) -> bool:
 
 
 def replaces(python_function: Callable[[float], float]) -> Callable[[Function], Function]:
-    """Use the decorated formula in kernels, and `python_function` outside them."""
+    """Use the decorated formula in the CPU's kernels, `math`'s on a GPU, and `python_function` outside kernels."""
 
     def decorate(compiled: Function) -> Function:
         @functools.wraps(compiled)
         def interpreted(x: float) -> float:
             return python_function(x)
 
-        _compile_as(interpreted, lambda *_: compiled, _FORMULAS)
+        native = getattr(math, compiled.__name__)
+        _compile_as(interpreted, lambda *_: compiled, _FORMULAS, lambda *_: lambda x: native(x))
         return cast(Function, interpreted)
 
     return decorate
@@ -126,16 +148,32 @@ def method(default: Function, allocates: bool = False) -> Function:
     def dispatch(owner: Any, *args: Any) -> Any:
         return getattr(type(owner), name, default)(owner, *args)
 
-    _compile_as(dispatch, lambda *args: getattr(args[0].instance_class, name, default), options)
+    _compile_as(dispatch, lambda *args: getattr(getattr(args[0], "instance_class", None), name, default), options)
     return cast(Function, dispatch)
 
 
-def _compile_as(function: Callable[..., Any], choose: Callable[..., Any], options: dict[str, Any]) -> None:
-    overload(function, jit_options=options | {"forceinline": True}, strict=False)(choose)
+# Each function that kernels may call, and what picks its body, until the CUDA target has been told of it.
+UNTAUGHT: list[tuple[Callable[..., Any], Callable[..., Any]]] = []
+
+
+def _compile_as(
+    function: Callable[..., Any], choose: Callable[..., Any], options: dict[str, Any],
+    choose_on_gpu: Callable[..., Any] | None = None,
+) -> None:  # fmt: skip
+    overload(function, jit_options=options | {"forceinline": True}, strict=False, target="cpu")(choose)
+    UNTAUGHT.append((function, choose_on_gpu or choose))
+
+
+@method
+def thinned(owner: Any, first: int, stride: int) -> Any:
+    """An argument of an `elementwise` kernel, as it is for the elements first, first + stride, ..."""
+    return owner
 
 
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
     """A read-only view. Writable and read-only arrays would each compile their own kernel."""
+    if not isinstance(array, np.ndarray):
+        return array  # a back end's own vector
     view = array.view(np.ndarray)
     view.setflags(False)  # type: ignore[call-arg]  # the keyword takes twice as long
     return view

@@ -4,9 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from fastopt.checks import checked_count, checked_flag, checked_number
+from fastopt.checks import check_choice, checked_count, checked_flag, checked_number
 from fastopt.result import Result
 from fastopt.threads import MAX_THREADS
+
+DEVICES = ("cpu", "cuda")
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Options:
     check_every: int | None = None
     n_threads: int | None = None
     progress: bool | None = None
+    device: str = "cpu"
 
     @classmethod
     def of(cls, given: dict[str, Any], function: str) -> "Options":
@@ -44,3 +47,8 @@ class Options:
             self.__dict__["n_threads"] = checked_count(self.n_threads, "n_threads", 1, MAX_THREADS)
         if self.progress is not None:
             checked_flag(self.progress, "progress")
+        check_choice(self.device, "device", DEVICES)
+
+    def require_cpu(self, what: str) -> None:
+        if self.device != "cpu":
+            raise ValueError(f"{what} runs only on the CPU, so it cannot take device={self.device!r}")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastopt.jit import Floats, Integers, calls_user, inline, kernel, method
+from fastopt.jit import Floats, Integers, calls_user, elementwise, inline, kernel, method
 
 Oracle = Any
 
@@ -37,19 +37,19 @@ def estimate(oracle: Oracle, x: Floats, batch: Integers, out: Floats) -> None:
     gradient_at(oracle, x, out)
 
 
-@kernel
+@elementwise
 def add_to(target: Floats, scale: float, source: Floats) -> None:
     for j in range(target.size):
         target[j] += scale * source[j]
 
 
-@kernel
+@elementwise
 def assign(target: Floats, scale: float, source: Floats) -> None:
     for j in range(target.size):
         target[j] = scale * source[j]
 
 
-@kernel
+@elementwise
 def clear(target: Floats) -> None:
     for j in range(target.size):
         target[j] = 0.0

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastopt.backends.base import Backend
 from fastopt.backends.cpu import CpuBackend, Samples
 from fastopt.checks import checked_flag, checked_vector, normalised_weights
 from fastopt.data.scaling import centred, standardized
@@ -109,7 +110,7 @@ class Problem:
     def backend(self, threads: Threads) -> CpuBackend:
         return CpuBackend(self.matrix, self.samples, self.offset, self.loss, self.fit_intercept, threads)
 
-    def null_point(self, backend: CpuBackend) -> Floats:
+    def null_point(self, backend: Backend) -> Floats:
         """The coefficients with the least penalty, with the intercept that suits them."""
         x = backend.zeros()
         if not is_quadratic(self.regulariser):

@@ -1,6 +1,7 @@
 """Population risk: SGD over chunks of fresh rows, in constant memory."""
 
 import copy
+import dataclasses
 import hashlib
 import itertools
 import math
@@ -74,7 +75,9 @@ class Learner:
     def __init__(self, stream: Stream, settings: SGD, n_features: int, rng: np.random.Generator) -> None:
         if not isinstance(settings.sampling, str) or settings.sampling not in ("auto", "shuffled"):
             raise ValueError('a stream\'s rows are taken in turn, or with sampling="shuffled" shuffled in each chunk')
-        self.stream, self._settings, self.n_features, self._rng = stream, settings, n_features, rng
+        self.stream, self.n_features, self._rng = stream, n_features, rng
+        self._batch_size = settings.batch_size or 1
+        self._settings = dataclasses.replace(settings, batch_size=self._batch_size)
         self.penalty = (stream.penalty or Box()).bind(n_features, width(stream.loss), None)
         if need := settings.objection(stream.loss, self.penalty):
             raise ValueError(f"sgd needs {need}, so it cannot take penalty={stream.penalty!r}")
@@ -101,7 +104,7 @@ class Learner:
         chunk = chunk.after(self._waiting) if self._waiting else chunk
         if self._trajectory is None and chunk.y.size >= _OPENING_ROWS:
             self._open(Chunk.of(*chunk.arrays(slice(_OPENING_ROWS))))
-        n_used = chunk.y.size - chunk.y.size % self._settings.batch_size if self._trajectory else 0
+        n_used = chunk.y.size - chunk.y.size % self._batch_size if self._trajectory else 0
         self._waiting = chunk.arrays(slice(n_used, None)) if n_used < chunk.y.size else []
         return not n_used or self._step_through(chunk, n_used)
 
@@ -135,7 +138,7 @@ class Learner:
         """A last, short batch is filled up with a row that counts for nothing."""
         assert self._trajectory is not None
         order = self._rng.permutation(n_rows) if self._settings.sampling == "shuffled" else np.arange(n_rows)
-        if n_lacking := -n_rows % self._settings.batch_size:
+        if n_lacking := -n_rows % self._batch_size:
             chunk, order = chunk.with_blank_rows(chunk.y[:1], 0.0), np.append(order + 1, np.zeros(n_lacking, np.int64))
         backend = chunk.shifted(self._opening["shifts"]).backend(
             self.stream.loss, self.stream.fit_intercept, Threads.of(1)

@@ -4,21 +4,21 @@ import math
 
 import numpy as np
 
-from fastopt.jit import Floats, frozen, inline, kernel
+from fastopt.jit import Floats, elementwise, frozen, inline
 
 # BLAS keeps shorter vectors on one thread, and is the quicker to call.
 _UNTHREADED = 4096
 
 
-@kernel
-def _dot(a: Floats, b: Floats) -> float:
+@elementwise
+def inner(a: Floats, b: Floats) -> float:
     total = 0.0
     for k in range(a.size):
         total += a[k] * b[k]
     return total
 
 
-@kernel
+@elementwise
 def _combine(target: Floats, keep: float, scale: float, source: Floats) -> None:
     for k in range(target.size):
         target[k] = keep * target[k] + scale * source[k]
@@ -41,7 +41,7 @@ def norm(vector: Floats) -> float:
 
 
 def dot(a: Floats, b: Floats) -> float:
-    return float(a.dot(b)) if a.size < _UNTHREADED or not isinstance(a, np.ndarray) else _dot(frozen(a), frozen(b))
+    return float(a.dot(b)) if a.size < _UNTHREADED or not isinstance(a, np.ndarray) else inner(frozen(a), frozen(b))
 
 
 def combine(target: Floats, keep: float, scale: float, source: Floats) -> None:

@@ -39,7 +39,7 @@ def test_the_cache_is_used_again_but_never_when_stale_or_damaged(install):
     assert output_of(SOLVE, install.parent).split() == ["True", "4.5"]
     assert output_of(SOLVE, install.parent).split() == ["False", "4.5"]
 
-    cached = next(install.rglob("*_gaps-*.nbc"))
+    cached = next(install.rglob("*.gaps-*.nbc"))
     cached.write_bytes(cached.read_bytes()[:1000])
     assert output_of(SOLVE, install.parent).split() == ["True", "4.5"]
 

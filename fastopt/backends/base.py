@@ -8,7 +8,7 @@ need not be NumPy arrays.
 import abc
 import functools
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -116,6 +116,18 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def times_by_class(self, u: Floats, factors: Floats) -> Floats:
         """Each row's dual values times the factor of its class."""
+
+    @property
+    def host(self) -> "Backend":
+        """The same problem where points are NumPy arrays, for setting up and for rare checks."""
+        return self
+
+    def from_host(self, array: Any) -> Floats:
+        """The back end's vector for one of the host's."""
+        return array
+
+    def to_host(self, vector: Floats) -> Floats:
+        return vector
 
     def zeros(self) -> Floats:
         return np.zeros(self.n_coefficients + self.width)

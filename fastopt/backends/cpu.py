@@ -2,13 +2,15 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
+from fastopt.backends import per_row
 from fastopt.backends.base import Backend
 from fastopt.backends.hessian import CpuHessian
+from fastopt.backends.per_row import Samples
 from fastopt.data.columns import Columns
 from fastopt.data.matrix import Matrix
 from fastopt.data.rows import CACHED_NUMBERS, Mapping, Rows, prefetch_columns, read_ahead, row_adds, row_dots
@@ -18,11 +20,7 @@ from fastopt.losses import Squared
 from fastopt.losses.protocol import (
     Loss,
     baseline,
-    derivative,
-    row_conjugate,
-    row_curvature,
     row_derivative,
-    row_value,
     width,
 )
 from fastopt.threads import Threads
@@ -32,58 +30,6 @@ from fastopt.vectors import dot
 _LOSS_WORK = 4
 # So many rows stay in the cache between their scores and their part of the gradient, and let the loss be vectorised.
 _BLOCK = 32
-
-
-class Samples(NamedTuple):
-    """Each row's target and weight. The weights sum to one, and a row of weight 0 is never looked at."""
-
-    y: Floats
-    weights: Floats
-
-
-@kernel
-def _values(loss: Loss, samples: Samples, start: int, stop: int, z: Floats) -> float:
-    total = 0.0
-    for i in range(unsigned(start), unsigned(stop)):
-        term = row_value(loss, samples.y[i], z, signed(i) * width(loss))
-        total += samples.weights[i] * term if samples.weights[i] > 0 else 0.0
-    return total
-
-
-@kernel
-def _derivatives(loss: Loss, samples: Samples, start: int, stop: int, z: Floats, out: Floats) -> None:
-    for i in range(unsigned(start), unsigned(stop)):
-        row_derivative(loss, samples.y[i], z, signed(i) * width(loss), out)
-
-
-@kernel
-def _curvatures(loss: Loss, samples: Samples, start: int, stop: int, z: Floats, out: Floats) -> None:
-    for i in range(unsigned(start), unsigned(stop)):
-        row_curvature(loss, samples.y[i], z, signed(i) * width(loss), out)
-
-
-@kernel
-def _gaps(loss: Loss, samples: Samples, start: int, stop: int, z: Floats, u: Floats) -> tuple[float, float, float]:
-    losses = gaps = sizes = 0.0
-    for i in range(unsigned(start), unsigned(stop)):
-        at, weight = signed(i) * width(loss), samples.weights[i]
-        primal, dual = row_value(loss, samples.y[i], z, at), row_conjugate(loss, samples.y[i], u, z, at)
-        pairing = 0.0
-        for k in range(at, at + width(loss)):
-            pairing += u[unsigned(k)] * z[unsigned(k)]
-        losses += weight * primal if weight > 0 else 0.0
-        gaps += weight * (primal + dual - pairing) if weight > 0 else 0.0
-        sizes += weight * (primal + abs(dual) + abs(pairing)) if weight > 0 else 0.0
-    return losses, gaps, sizes
-
-
-@kernel
-def _blurs(loss: Loss, samples: Samples, start: int, stop: int, z: Floats, nudge: float) -> float:
-    total = 0.0
-    for i in range(unsigned(start), unsigned(stop)):
-        rise = derivative(loss, samples.y[i], z[i] + nudge) - derivative(loss, samples.y[i], z[i] - nudge)
-        total += samples.weights[i] * rise if samples.weights[i] > 0 else 0.0
-    return total * nudge / 4
 
 
 @kernel
@@ -122,6 +68,7 @@ class CpuBackend(Backend):
         self.matrix, self.samples, self.offset, self.threads = matrix, samples, offset, threads
         self.is_weighted = bool((samples.weights != samples.weights[0]).any())
         self._ignored = np.flatnonzero(samples.weights == 0)
+        self.has_ignored_rows = bool(self._ignored.size)
         self._lanes = threads.deal(self.n_rows, lambda i: i * self.width * _LOSS_WORK)
         # Made on first use, and shared with copies.
         self._shared: dict[str, Any] = {}
@@ -207,13 +154,13 @@ class CpuBackend(Backend):
         return z, u, gradient
 
     def value(self, z: Floats) -> float:
-        return float(self.over_samples(_values, frozen(z)))
+        return float(self.over_samples(per_row.values, frozen(z)))
 
     def derivatives(self, z: Floats) -> Floats:
-        return self._per_score(_derivatives, z)
+        return self._per_score(per_row.derivatives, z)
 
     def curvatures(self, z: Floats) -> Floats:
-        return self._per_score(_curvatures, z)
+        return self._per_score(per_row.curvatures, z)
 
     def _per_score(self, loop: Callable[..., None], z: Floats) -> Floats:
         out = np.empty_like(z)
@@ -223,10 +170,10 @@ class CpuBackend(Backend):
         return out
 
     def gap_sums(self, z: Floats, u: Floats) -> tuple[float, float, float]:
-        return tuple(map(float, self.over_samples(_gaps, frozen(z), frozen(u))))  # type: ignore[return-value]
+        return tuple(map(float, self.over_samples(per_row.gaps, frozen(z), frozen(u))))  # type: ignore[return-value]
 
     def blur(self, z: Floats, nudge: float) -> float:
-        return float(self.over_samples(_blurs, frozen(z), nudge)) if self.width == 1 else 0.0
+        return float(self.over_samples(per_row.blurs, frozen(z), nudge)) if self.width == 1 else 0.0
 
     def mean(self, per_row: Floats) -> float:
         return dot(per_row, self.samples.weights)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fastopt.backends.base import Hessian
+from fastopt.backends.per_row import couple
 from fastopt.data.rows import Rows, Squares, entry, read_ahead, row_add, row_adds, row_dot, row_dots, span
 from fastopt.jit import Floats, Integers, frozen, kernel, unsigned
 
@@ -45,11 +46,8 @@ def _coupled_product(
         for k in range(width):
             response[k] = v[unsigned(last + k)]
         row_dots(rows, i, v, width, response, 0)
-        mean = 0.0
+        couple(shares, i * width, weights[i], response, response)
         for k in range(width):
-            mean += shares[unsigned(i * width + k)] * response[k]
-        for k in range(width):
-            response[k] = weights[i] * shares[unsigned(i * width + k)] * (response[k] - mean)
             out[unsigned(last + k)] += response[k]
         row_adds(rows, i, response, 0, out, width)
 

@@ -35,8 +35,13 @@ def centred(matrix: Matrix, weights: Floats, threads: Threads) -> Matrix:
 def spreads(matrix: Matrix, weights: Floats, threads: Threads, about_mean: bool) -> Floats:
     """Each column's root mean square, under weights that sum to one. About the mean, a constant column's is 0."""
     squares = matrix.transposed_times(weights, threads, Squares())
-    if about_mean:
-        variances = squares - matrix.transposed_times(weights, threads) ** 2
+    return spreads_of(squares, matrix.transposed_times(weights, threads) if about_mean else None)
+
+
+def spreads_of(squares: Floats, means: Floats | None) -> Floats:
+    """The same from the columns' mean squares."""
+    if means is not None:
+        variances = squares - means**2
         squares = np.where(variances > CANCELLED * squares, variances, 0.0)
     return np.sqrt(squares)
 

@@ -46,6 +46,9 @@ class Separable(NamedTuple):
         l1, l2, lower, upper = terms(self, j)
         return clip(soft_threshold(pull, l1) / (l2 + stiffness), lower, upper)
 
+    def thinned(self, first: int, stride: int) -> "Separable":
+        return Separable(self.l1, self.l2, self.lower, self.upper, self.table[first::stride])
+
     def penalty_value(self, w: Floats) -> float:
         return _total_value(self, w)
 

@@ -49,9 +49,10 @@ class Context(BaseContext):
 
     @property
     def cpu(self) -> CpuBackend:
-        """The back end, for a solver that reads single rows or columns and so lists no other place."""
-        assert isinstance(self.backend, CpuBackend)
-        return self.backend
+        """The data in this process, for a solver that reads single rows or columns."""
+        host = self.backend.host
+        assert isinstance(host, CpuBackend)
+        return host
 
     def certify(self, iterate: Iterate) -> Certificate:
         return certify(self.backend, self.penalty, iterate)

@@ -12,13 +12,14 @@ from fastopt.backends.spectrum import gram_norm
 from fastopt.certificate import Iterate
 from fastopt.checks import check_choice, checked_flag, checked_number
 from fastopt.elementary import EPSILON, TINY
-from fastopt.jit import Floats, inline, kernel, method, over_user_code
+from fastopt.jit import Floats, elementwise, inline, kernel, method, over_user_code
 from fastopt.losses.protocol import Loss, is_smooth, largest_curvature
 from fastopt.objectives import Objective
 from fastopt.oracles import Oracle, assign, clear, evaluate, gradient_at, value_at
 from fastopt.penalties.protocol import Regulariser, is_strongly_convex
 from fastopt.solvers.base import BaseRun, Context, FunctionContext, Solver
 from fastopt.solvers.stochastic.walk import Mover, Proximal, first_memory, move
+from fastopt.status import Status
 from fastopt.threads import Pacer
 from fastopt.vectors import dot
 
@@ -39,12 +40,11 @@ class Rule(NamedTuple):
 @method
 def propose(mover: Mover, vectors: Floats, step: float) -> tuple[float, float]:
     """Fill in the trial point. Return the slope times the move from y, and the move's length squared."""
-    return _propose(mover, vectors, step)
+    return _propose(mover, vectors[Y], vectors[GRADIENT], vectors[TRIAL], step)
 
 
-@kernel
-def _propose(mover: Proximal, vectors: Floats, step: float) -> tuple[float, float]:
-    y, gradient, trial = vectors[Y], vectors[GRADIENT], vectors[TRIAL]
+@elementwise
+def _propose(mover: Proximal, y: Floats, gradient: Floats, trial: Floats, step: float) -> tuple[float, float]:
     for j in range(y.size):
         trial[j] = y[j]
     move(mover, trial, trial, gradient, step)
@@ -56,19 +56,30 @@ def _propose(mover: Proximal, vectors: Floats, step: float) -> tuple[float, floa
     return linear, moved
 
 
-@kernel
-def _accept(accelerated: bool, restarts: bool, vectors: Floats, numbers: Floats) -> None:
-    x, y, trial = vectors[X], vectors[Y], vectors[TRIAL]
-    uphill = 0.0
-    for j in range(x.size if restarts else 0):
-        uphill += (y[j] - trial[j]) * (trial[j] - x[j])
-    age = 1.0 if uphill > 0 else numbers[MOMENTUM_AGE]
-    numbers[MOMENTUM_AGE] = (1 + math.sqrt(1 + 4 * age * age)) / 2
-    momentum = (age - 1) / numbers[MOMENTUM_AGE] if accelerated else 0.0
+@elementwise
+def _uphill(x: Floats, y: Floats, trial: Floats) -> float:
+    total = 0.0
+    for j in range(x.size):
+        total += (y[j] - trial[j]) * (trial[j] - x[j])
+    return total
+
+
+@elementwise
+def _carry_on(x: Floats, y: Floats, trial: Floats, momentum: float) -> None:
     for j in range(x.size):
         x[j], y[j] = trial[j], trial[j] + momentum * (trial[j] - x[j])
-    for j in range(x.size if len(vectors) > MEMORY else 0):
-        vectors[MEMORY, j] = vectors[NEXT_MEMORY, j]
+
+
+@inline
+def _accept(rule: Rule, vectors: Floats, numbers: Floats) -> None:
+    x, y, trial, momentum = vectors[X], vectors[Y], vectors[TRIAL], 0.0
+    if rule.accelerated:
+        age = 1.0 if rule.adapts and _uphill(x, y, trial) > 0 else numbers[MOMENTUM_AGE]
+        numbers[MOMENTUM_AGE] = (1 + math.sqrt(1 + 4 * age * age)) / 2
+        momentum = (age - 1) / numbers[MOMENTUM_AGE]
+    _carry_on(x, y, trial, momentum)
+    if len(vectors) > MEMORY:
+        assign(vectors[MEMORY], 1.0, vectors[NEXT_MEMORY])
 
 
 @inline
@@ -125,7 +136,7 @@ def _descend(oracle: Oracle, mover: Mover, rule: Rule, vectors: Floats, numbers:
         numbers[PROGRESS] = progress
         if not math.isfinite(progress):
             return done
-        _accept(rule.accelerated, rule.adapts, vectors, numbers)
+        _accept(rule, vectors, numbers)
         if not rule.backtracks or rule.accelerated:
             _arrive(oracle, rule, vectors, numbers)
         elif progress > 0:
@@ -211,7 +222,8 @@ class _DescentRun(BaseRun):
         super().__init__(name)
         self._context, self._mover, self._rule = context, mover, rule
         self._loop, self._pacer = over_user_code(_descend, compiled), Pacer()
-        self._vectors = vectors = np.zeros((MEMORY if isinstance(mover, Proximal) else NEXT_MEMORY + 1, x.size))
+        n_vectors = MEMORY if isinstance(mover, Proximal) else NEXT_MEMORY + 1
+        self._vectors = vectors = np.zeros((n_vectors, x.size), like=x)
         self._numbers = numbers = np.zeros(6)
         vectors[X], vectors[Y], vectors[MEMORY:], numbers[MOMENTUM_AGE] = x, x, first_memory(mover, x), 1.0
         slopes = vectors[GRADIENT]
@@ -234,8 +246,10 @@ class _DescentRun(BaseRun):
             done = self._loop(*state, length, min(goal, 1e100) ** self._power * size)
         self.passes, self.stalled = numbers[PASSES], numbers[PROGRESS] == 0
         if not math.isfinite(numbers[PROGRESS]):
-            outputs = () if isinstance(self._context, Context) else (vectors[GRADIENT], numbers[[VALUE, REFUSED]])
-            self.ending = fault_of(vectors[Y], *outputs)
+            on_data = isinstance(self._context, Context)
+            self.ending = (
+                Status.DIVERGED if on_data else fault_of(vectors[Y], vectors[GRADIENT], numbers[[VALUE, REFUSED]])
+            )
         return done, (numbers[PROGRESS] / size) ** (1 / self._power)
 
     def certificate(self) -> Any:

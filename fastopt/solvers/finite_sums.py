@@ -10,7 +10,6 @@ from fastopt.oracles import Terms, add_term, add_to, clear
 from fastopt.penalties.protocol import feasible
 from fastopt.solvers.base import BaseRun, FunctionContext
 from fastopt.solvers.sampling import term_sampler
-from fastopt.solvers.stochastic.trajectory import WEIGHT
 from fastopt.solvers.stochastic.walk import Proximal, Walk
 from fastopt.vectors import dot
 
@@ -93,15 +92,12 @@ class FiniteSumRun(BaseRun):
         if not settings.keeps_table:
             oracle.snapshot[:], oracle.mean[:] = x, context.assessor.evaluate(x)[1]
             self.passes += 1 + n_steps * batch_size / n_terms
-        walk = Walk(
-            x, Proximal(context.penalty, x.size), lambda k: np.full(k.size, self._step),
-            "uniform" if averaged else "last", batch_size, context.target.is_compiled,
-        )  # fmt: skip
+        mover, compiled = Proximal(context.penalty, x.size), context.target.is_compiled
+        walk = Walk.at_constant_step(x, mover, self._step, averaged, batch_size, compiled)
         if not walk.advance(oracle, self._sampler.draw(n_steps * batch_size)):
             self.ending = walk.fault()
         self.passes += n_steps * batch_size / n_terms
-        last, total = walk.sums()  # the mean is of the points after each step
-        return feasible(context.penalty, (total - x + last) / walk.tally[WEIGHT]) if averaged else last
+        return feasible(context.penalty, walk.end(x)) if averaged else walk.end(x)
 
     def leap(self, most: int, goal: float) -> tuple[int, float]:
         before, reached = self._latest, self._context.assessor.assess(self._epoch(self._latest.x))

@@ -65,8 +65,8 @@ class _Mirrored(NamedTuple):
         length, own = tangent_norm(self.geometry, gradient[: self.hidden.size]), gradient[self.hidden.size :]
         return self.total * length * length + self.intercept_scale * _squared_distance(own, own, 0.0)
 
-    def distance(self, x: Floats, memory: Floats) -> float:
-        return math.sqrt(_squared_distance(self.origin, x, 1.0))
+    def squared_distance(self, x: Floats, memory: Floats) -> float:
+        return _squared_distance(self.origin, x, 1.0)
 
     def first_memory(self, x: Floats) -> Floats:
         return np.append(self.hidden, np.zeros(x.size - self.hidden.size))

@@ -9,6 +9,7 @@ from fastopt.backends.base import Backend, Hessian
 from fastopt.backends.hessian import BLAS_SPEEDUP
 from fastopt.elementary import CANCELLED
 from fastopt.jit import Floats, kernel
+from fastopt.vectors import combine, dot
 
 # The most unknowns for which a dense matrix is formed: 128 MiB.
 MAX_FACTORED = 4096
@@ -18,35 +19,25 @@ class Diagonal:
     """The diagonal of the Hessian after centring the columns, which takes out their coupling to the intercept."""
 
     def __init__(self, backend: Backend, hessian: Hessian, added: Floats) -> None:
-        width, diagonal = backend.width, hessian.diagonal()
-        self._means = None
+        shape = -1, backend.width
+        diagonal, added, self._means = hessian.diagonal().reshape(*shape), added.reshape(*shape), None
         if backend.fit_intercept:
-            sums = hessian.intercept_row().reshape(-1, width)[:-1]
-            self._means = np.nan_to_num(sums / (diagonal[-width:] + added[-width:]))
-            squares = diagonal[:-width]
-            np.maximum(squares - (sums * self._means).ravel(), CANCELLED * squares, out=squares)
+            sums, own = hessian.intercept_row().reshape(*shape), diagonal[-1] + added[-1]
+            sums[-1] = 0
+            self._means = np.where(own > 0, sums / own, 0.0)
+            diagonal = np.maximum(diagonal - sums * self._means, CANCELLED * diagonal)
         diagonal += added
-        self._inverse = np.divide(1, diagonal, out=np.zeros_like(diagonal), where=diagonal > 0)
+        self._inverse = np.where(diagonal > 0, 1 / diagonal, 0.0)
 
     def solve(self, residual: Floats) -> Floats:
-        out = np.empty_like(residual)
-        if self._means is None:
-            return np.multiply(residual, self._inverse, out=out)
-        _solve_centred(self._inverse, self._means, residual, out)
-        return out
-
-
-@kernel
-def _solve_centred(inverse: Floats, means: Floats, residual: Floats, out: Floats) -> None:
-    n_features, width = means.shape
-    last = n_features * width
-    for k in range(width):
-        out[last + k] = inverse[last + k] * residual[last + k]
-    for j in range(n_features):
-        for k in range(width):
-            c = j * width + k
-            out[c] = inverse[c] * (residual[c] - means[j, k] * residual[last + k])
-            out[last + k] -= means[j, k] * out[c]
+        table, means = residual.reshape(*self._inverse.shape), self._means
+        if means is None:
+            return (table * self._inverse).ravel()
+        out = means * table[-1]
+        combine(out.ravel(), -1, 1, residual)
+        out *= self._inverse
+        out[-1] -= dot(means.ravel(), out.ravel()) if means.shape[1] == 1 else (means * out).sum(axis=0)
+        return out.ravel()
 
 
 class Cholesky:

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from fastopt.backends.base import Backend
 from fastopt.backends.cpu import CpuBackend
-from fastopt.checks import MAX_MAGNITUDE, check_choice, per_item, require
+from fastopt.checks import MAX_MAGNITUDE, check_choice, checked_count, per_item, require
 from fastopt.data.matrix import Matrix
 from fastopt.jit import Floats, Integers, kernel, signed, unsigned
 from fastopt.threads import CALL_WORK
@@ -21,6 +22,7 @@ _STEP_WORK = 30
 _JUMP_ENTRIES = 512
 _CACHED_ENTRIES = 1 << 20
 _MAX_BLOCK = 16
+_STEPS_ON_A_GPU = 256
 
 
 @kernel
@@ -39,6 +41,15 @@ def block_length(backend: CpuBackend) -> int:
     """In a large matrix, short rows are shuffled in blocks of neighbours, which is far kinder to memory."""
     n_entries = backend.matrix.n_entries
     return min(max(_JUMP_ENTRIES * backend.n_rows // n_entries, 1), _MAX_BLOCK) if n_entries > _CACHED_ENTRIES else 1
+
+
+def batch_length(given: int | None, backend: Backend) -> int:
+    """On a GPU a step costs much the same whatever its batch, so by default an epoch has a fixed number of them."""
+    return given or (-(-backend.n_rows // _STEPS_ON_A_GPU) if backend.place == "cuda" else 1)
+
+
+def checked_batch(batch_size: Any) -> int | None:
+    return None if batch_size is None else checked_count(batch_size, "batch_size", 1, MAX_BATCH)
 
 
 def shuffled(rows: Integers, rng: np.random.Generator, block: int = 1) -> Integers:

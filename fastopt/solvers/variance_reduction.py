@@ -5,23 +5,22 @@ mean. A step touches only its row's features. To make up for the steps that pass
 penalty with its step divided by the chance that a row holds it. On dense rows that is the textbook method.
 """
 
-import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from fastopt.backends.spectrum import gram_norm
-from fastopt.certificate import Certificate, Iterate, penalty_of
+from fastopt.certificate import Certificate, Iterate
 from fastopt.checks import checked_number
 from fastopt.data.rows import STORED, Rows, entry, look_ahead, span
 from fastopt.jit import Floats, Integers, aligned_table, formula, inline, kernel, signed, unsigned
-from fastopt.losses.protocol import Loss, is_smooth, largest_curvature, row_derivative, width
+from fastopt.losses.protocol import Loss, is_smooth, row_derivative, width
 from fastopt.objectives import FiniteSum, Objective
 from fastopt.penalties.protocol import Regulariser, is_separable, minimiser, resting_point, simplest
 from fastopt.solvers.base import BaseRun, Context, CpuRun, FunctionContext, Run, Solver
 from fastopt.solvers.finite_sums import FiniteSumRun
-from fastopt.solvers.sampling import RANDOM_SAMPLINGS, Sampler, block_length, checked_sampling, in_pieces, is_named
+from fastopt.solvers.sampling import RANDOM_SAMPLINGS, checked_sampling, in_pieces
+from fastopt.solvers.stepping import Stepping
 
 # The columns of a coefficient's line. STIFFNESS is one over its step for the mean and the penalty.
 VALUE, MEAN, STIFFNESS = range(3)
@@ -197,31 +196,10 @@ class VarianceReducedRun(CpuRun):
         backend, matrix = self.backend, self.backend.matrix.by_rows
         self.known = iterate  # for as long as the point has not moved
         self._rows, self._offset = matrix.lines, np.empty(0) if backend.offset is None else backend.offset
-        weights = backend.samples.weights
-        self.counted = np.flatnonzero(weights)
-
-        # The intercept steps as the coefficient of a constant column on the scale of the others. Every row of a
-        # batch pulls on it alike, so there it is smaller, or it would hold the step down.
-        intercept_scale = backend.fit_intercept * (backend.mean_row_norm() / 4 or 1.0) / min(batch_size, 10)
-        if settings.step is not None:
-            intercept_scale = float(backend.fit_intercept)
-        self._curvature = self._curvatures(iterate)
-        smoothness = weights * self._curvature * (matrix.line_norms + intercept_scale)
-        sampling = settings.sampling
-        if is_named(sampling, "auto"):
-            uneven = smoothness.max() > 3 * smoothness.sum() / self.counted.size
-            sampling = "importance" if uneven else settings.usual_sampling
-        self.sampler = Sampler(sampling, smoothness, weights, context.rng, block_length(backend), backend.matrix)
-        chances = self.sampler.probabilities
-        steepest = np.max(smoothness[self.counted] / chances[self.counted])
-        if batch_size > 1 and settings.step is None:  # a batch's smoothness lies between a row's and the whole's
-            whole = np.mean(self._curvature) * gram_norm(
-                backend, np.append(np.ones(backend.n_features), intercept_scale**0.5)
-            )
-            steepest = (steepest + (batch_size - 1) * min(whole, steepest)) / batch_size
-        step = settings.step or settings.relative_step / (steepest or 1.0)
-        self._rule = Rule(float(step), intercept_scale, settings.keeps_table, settings.biased)
-        self._backs_off = settings.step is None and largest_curvature(backend.loss) == math.inf
+        self._stepping = stepping = Stepping(settings, context, iterate, batch_size)
+        self.sampler, chances, step = stepping.sampler, stepping.sampler.probabilities, stepping.step
+        self.counted = self.sampler.rows
+        self._rule = Rule(step, stepping.intercept_scale, settings.keeps_table, settings.biased)
 
         self.samples = aligned_table(backend.n_rows, TABLE + backend.width)
         self.samples[:, TARGET], self.samples[:, WEIGHT] = backend.samples
@@ -233,16 +211,6 @@ class VarianceReducedRun(CpuRun):
         coefficients[:, STIFFNESS] = held / step
         # No step will reach a column that no row holds, so it starts at its optimum.
         self._resting = np.flatnonzero(held == 0), resting_point(self.penalty, held.size)[held == 0]
-
-    def _curvatures(self, iterate: Iterate) -> float | Floats:
-        """A bound on the loss's curvature or, where there is none, a guess for each row."""
-        backend = self.backend
-        if (bound := largest_curvature(backend.loss)) < math.inf:
-            return bound
-        z = backend.scores(iterate.x)
-        # An exponential's curvature moves with its derivative, which is heading for about zero.
-        here = backend.curvatures(z)
-        return np.maximum(here, here - backend.derivatives(z))
 
     def take_snapshot(self) -> None:
         """Fill the table with the derivatives at the current point."""
@@ -275,17 +243,13 @@ class VarianceReducedRun(CpuRun):
     def step(self) -> float:
         before = self.known.x
         changes = self.advance()
-        if self._backs_off and not self._objective(self.known.x) <= 2 * self.context.objective:
+        self.passes += self._stepping.backs_off
+        if self._stepping.has_overshot(self.known.x):
             self._rule = self._rule._replace(step=self._rule.step / 2)
             self.lines[:, VALUE], self.lines[:, STIFFNESS] = before, 2 * self.lines[:, STIFFNESS]
             self.take_snapshot()
             return 1.0
-        # The changes measure the error of an epoch ago, which is some ten times the error now.
-        return changes / (20 * np.mean(self._curvature) * self.context.objective)
-
-    def _objective(self, x: Floats) -> float:
-        self.passes += 1
-        return self.backend.value(self.backend.scores(x)) + penalty_of(self.penalty, x[: self.backend.n_coefficients])
+        return self._stepping.error_from(changes)
 
     def certificate(self) -> Certificate:
         return self.context.certify(self.known)

@@ -47,8 +47,8 @@ def _has_sparse_steps(penalty: Regulariser) -> bool:
     return isinstance(penalty, Separable | Ball)
 
 
-def calibration_for(settings: Any, backend: CpuBackend, penalty: Regulariser) -> Calibration:
-    default = settings.step is None and not settings.adagrad and _has_sparse_steps(penalty)
+def calibration_for(settings: Any, backend: CpuBackend, penalty: Regulariser, on_device: bool = False) -> Calibration:
+    default = settings.step is None and not (settings.adagrad or on_device) and _has_sparse_steps(penalty)
     return calibrate(
         backend, default and is_separable(penalty), default and settings.batch_size > 1, isinstance(penalty, Ball)
     )
@@ -58,21 +58,23 @@ def trajectory_for(
     settings: Any, x: Floats, n_scores: int, fit_intercept: bool, penalty: Regulariser, calibration: Calibration,
     horizon: int | None,
 ) -> Trajectory:  # fmt: skip
-    """Its source is `DrawnRows`."""
+    """Its source is the back end's `row_oracle`."""
     size, batch_size, average = x.size - n_scores, settings.batch_size, settings.average
     classes = _Classes.of(calibration, np.atleast_1d(ridge(penalty))[::n_scores])
     has_many = classes.l2.size > _MAX_CLASSES and is_separable(penalty)
-    adagrad = settings.adagrad or (has_many and settings.step is None)  # which needs no classes
+    on_device = not isinstance(x, np.ndarray)
+    is_dense = on_device or not _has_sparse_steps(penalty)
+    adagrad = settings.adagrad or ((has_many or on_device) and settings.step is None)  # which needs no classes
     step = settings.step or (calibration.distance if adagrad else None)
     given = None if step is None else schedule_of(step, horizon)
     rule = Rule(batch_size, fit_intercept, adagrad, implicit=given is None)
     if given and adagrad:
-        if not _has_sparse_steps(penalty):
-            return Walk(x, AdaGrad(penalty), given, average, batch_size, None)
+        if is_dense:
+            return Walk(x, AdaGrad(penalty, size), given, average, batch_size, None)
         store = adagrad_store(penalty, size, average, given(np.ones(1))[0])
         return SparseSteps(x, n_scores, store, rule, given, np.ones(2), average)
-    if has_many or not _has_sparse_steps(penalty):
-        first = first_distance(penalty, x[:size], calibration.distance)
+    if has_many or is_dense:
+        first = 1.0 if given else first_distance(penalty, x[:size], calibration.distance)
         return Walk(x, Proximal(penalty, size), given, average, batch_size, None, first)
     store = lazy_store(penalty, size, classes.of_column, classes.l2, average != "last")
     schedule = given or calibration.schedule(

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastopt.assessment import Assessment, Cut
 from fastopt.backends.base import Backend
-from fastopt.backends.oracles import drawn_rows
+from fastopt.backends.oracles import row_oracle
 from fastopt.certificate import Iterate, penalty_of
 from fastopt.jit import Floats, Integers, kernel
 from fastopt.objectives import FiniteSum, StochasticObjective
@@ -121,13 +121,16 @@ class SampledRun(BaseRun):
         self._context, self._trajectory, self._sampler = context, trajectory, sampler
         self._n_draws = math.ceil(sampler.rows.size / trajectory.batch_size) * trajectory.batch_size
         if isinstance(context, Context):
-            self._source: Oracle = drawn_rows(context.cpu, sampler.gains)
+            self._source: Oracle = row_oracle(context.backend, sampler.gains)
         else:
             has_terms = isinstance(context.target, FiniteSum)
             self._source = context.oracle._replace(gains=sampler.gains) if has_terms else context.oracle
 
     def leap(self, most: int, goal: float) -> tuple[int, float]:
-        if not self._trajectory.advance(self._source, self._sampler.draw(self._n_draws)):
+        order: Any = self._sampler.draw(self._n_draws)
+        if isinstance(self._context, Context):
+            order = self._context.backend.from_host(order)
+        if not self._trajectory.advance(self._source, order):
             self.ending = self._trajectory.fault()
         self.passes += self._n_draws / self._sampler.rows.size
         return 1, 1e-2 / self.passes**2  # hopeful, so that the first checks come early enough

@@ -22,7 +22,8 @@ class Trajectory(abc.ABC):
     def __init__(self, x: Floats, schedule: Schedule, average: str, batch_size: int) -> None:
         self._schedule, self.average, self.batch_size, self._pacer = schedule, average, batch_size, Pacer()
         self.tally = np.zeros(3)
-        self.state: dict[str, Floats] = {"tally": self.tally, "earlier": np.zeros(x.size * (average == "tail"))}
+        earlier = np.zeros(x.size * (average == "tail"), like=x)
+        self.state: dict[str, Floats] = {"tally": self.tally, "earlier": earlier}
 
     @property
     def n_steps(self) -> int:
@@ -51,7 +52,7 @@ class Trajectory(abc.ABC):
             with self._pacer.piece(min(n_steps, milestone - taken) if self.average == "tail" else n_steps) as length:
                 numbers = np.arange(taken + 1.0, taken + length + 1)
                 steps = self._schedule(numbers)
-                piece, order = np.split(order, [length * self.batch_size])
+                piece, order = order[: length * self.batch_size], order[length * self.batch_size :]
                 done = self._take(source, piece, steps, self._weights(numbers, steps))
             self.tally[TAKEN] += done
             if done < length:
