@@ -43,7 +43,7 @@ double: Callable[[Any], float] = cast(Any, np.float64)
 def kernel(function: Function) -> Function:
     """Compile an entry point that Python calls: it releases the GIL and is cached on disk."""
     dispatcher = numba.njit(function, nogil=True, **_LOOPS)
-    dispatcher._cache = _DiskCache(function)
+    dispatcher._cache = DiskCache(function)
     return cast(Function, dispatcher)
 
 
@@ -307,28 +307,30 @@ def _is_ours(numba_type: Any) -> bool:
     return isinstance(numba_type, types.Array | types.Number | types.Boolean | types.NoneType)
 
 
-class _DiskCache(caching.NullCache):
+class DiskCache(caching.NullCache):
     """One file for each compiled signature, named after everything that its machine code depends on.
 
     Numba's own cache misses edits to a callee's file and changes of flags, fails at import when no folder is
     writable, and shares an index between concurrent writers.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+    def __init__(
+        self, function: Callable[..., Any], kind: Any = caching.CompileResultCacheImpl, target_version: str = ""
+    ) -> None:
+        self._function, self._kind, self._target_version = function, kind, target_version
         self._name = f"{function.__module__}.{function.__name__}"
 
     @functools.cached_property
     def _format(self) -> Any:
         try:
-            return caching.CompileResultCacheImpl(self._function)
+            return self._kind(self._function)
         except RuntimeError:  # no folder is writable
             return None
 
     def _path(self, signature: Any, codegen: Any) -> Path | None:
         if self._format is None or not all(map(_is_ours, signature)):
             return None
-        versions = sys.version, numba.__version__, np.__version__
+        versions = sys.version, numba.__version__, np.__version__, self._target_version
         variant = digest(signature, codegen.magic_tuple(), versions, config.BOUNDSCHECK, config.OPT)
         return Path(self._format.locator.get_cache_path(), f"{self._name}-{_SOURCE_STAMP}-{variant}.nbc")
 

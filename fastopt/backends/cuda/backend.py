@@ -11,7 +11,8 @@ import scipy.sparse as sp
 from fastopt.backends import per_row
 from fastopt.backends.base import Backend, Hessian
 from fastopt.backends.cpu import CpuBackend
-from fastopt.backends.cuda.device import Device, View
+from fastopt.backends.cuda.arguments import View
+from fastopt.backends.cuda.device import Device
 from fastopt.backends.cuda.matrix import DeviceMatrix
 from fastopt.backends.cuda.vector import Vector
 from fastopt.backends.per_row import Samples, couple

@@ -6,42 +6,22 @@ import math
 import typing
 import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastopt.backends.cuda import runtime
-from fastopt.backends.cuda.runtime import block_total, device_function, place, thinned_each, thread, three
+from fastopt.backends.cuda.arguments import View, resident, thinned_each, three
+from fastopt.backends.cuda.runtime import block_total, device_function, place, thread
 
 # Enough to fill a large GPU. Each block sends back its own part of a sum.
 MOST_BLOCKS = 2 if runtime.SIMULATED else 512
 _MOST_RESULTS = 3
 
 
-class View(NamedTuple):
-    """A run of a buffer. Slicing in the kernel is far quicker than on the host."""
-
-    buffer: Any
-    start: int
-    size: int
-
-    def thinned(self, first: int, stride: int) -> Any:
-        return self.buffer[self.start + first : self.start + self.size : stride]
-
-
 def blocks_for(n_threads: int, most: int = MOST_BLOCKS) -> int:
     return min(max(math.ceil(n_threads / runtime.BLOCK), runtime.LEAST_BLOCKS), most)
-
-
-def resident(value: Any, convert: Callable[[NDArray[Any]], Any] = runtime.upload) -> Any:
-    """A kernel's argument, with any NumPy arrays in it uploaded and any vectors as views."""
-    if isinstance(value, np.ndarray):
-        return convert(value)
-    if isinstance(value, tuple) and not isinstance(value, View):
-        parts = [resident(part, convert) for part in value]
-        return type(value)(*parts) if hasattr(value, "_fields") else tuple(parts)
-    return value.item() if isinstance(value, np.generic) else getattr(value, "kernel_view", value)
 
 
 class Lease:

@@ -11,7 +11,8 @@ import math
 from typing import Any, NamedTuple
 
 from fastopt.backends.cuda import runtime
-from fastopt.backends.cuda.device import MOST_BLOCKS, Device, View, blocks_for, resident
+from fastopt.backends.cuda.arguments import View, resident
+from fastopt.backends.cuda.device import MOST_BLOCKS, Device, blocks_for
 from fastopt.backends.cuda.runtime import atomic_add, device_function, exchange, meet, place
 from fastopt.backends.cuda.vector import Vector
 from fastopt.data.matrix import Matrix
@@ -54,53 +55,90 @@ class _Plan(NamedTuple):
     intercept: float  # what its column holds
 
 
+class _Seat(NamedTuple):
+    """A thread's first score and first entry in its group's row, and the step to its next entry."""
+
+    score: int
+    entry: int
+    step: int
+
+
+# A `range` with a step costs a 64-bit division, so these loops count for themselves.
+
+
 @device_function
-def _gather(rows: Rows, plan: _Plan, start: int, first: int, stop: int, k: int) -> float:
-    step, total = plan.group // plan.across, 0.0
-    for base in range(first, stop, _IN_FLIGHT * step):
-        for lap in range(_IN_FLIGHT):
-            position = base + lap * step
-            j, value = entry(rows, unsigned(min(position, stop - 1)), start)
-            term = value * plan.x.buffer[unsigned(plan.x.start + signed(j) * plan.width + k)]
-            total += term if position < stop else 0.0
+def _gather(rows: Rows, plan: _Plan, i: int, seat: _Seat, k: int) -> float:
+    """This thread's part of row i's product with the coefficients of score k."""
+    start, stop = span(rows, i)
+    position, last, total = signed(start) + seat.entry, signed(stop) - 1, 0.0
+    while position <= last:
+        for _ in range(_IN_FLIGHT):
+            j, value = entry(rows, unsigned(min(position, last)), start)
+            coefficient = plan.x.buffer[unsigned(plan.x.start + signed(j) * plan.width + k)]
+            total += (value if position <= last else 0.0) * coefficient
+            position += seat.step
     return total
+
+
+@device_function
+def _store_scores(rows: Rows, plan: _Plan, i: int, visit: int, seat: _Seat, busy: bool) -> None:
+    lowest = 0
+    while lowest < plan.width:
+        k, distance = lowest + seat.score, plan.group >> 1
+        score = _gather(rows, plan, i, seat, k) if busy and k < plan.width else 0.0
+        while distance >= plan.across:
+            score += exchange(score, distance)
+            distance >>= 1
+        if busy and k < plan.width and seat.entry == 0:
+            score += plan.x.buffer[plan.x.start + plan.size - plan.width + k]
+            shift = plan.offset.buffer[plan.offset.start + i * plan.width + k] if plan.offset.size else 0.0
+            plan.z.buffer[plan.z.start + visit * plan.width + k] = score + shift
+        lowest += plan.across
+
+
+@device_function
+def _scatter(rows: Rows, plan: _Plan, i: int, seat: _Seat, pull: float, to: int) -> None:
+    start, stop = span(rows, i)
+    position = signed(start) + seat.entry
+    while position < signed(stop):
+        j, value = entry(rows, unsigned(position), start)
+        atomic_add(plan.totals.buffer, unsigned(to + signed(j) * plan.width), pull * value)
+        position += seat.step
+    if seat.entry == 0 and plan.intercept != 0:
+        atomic_add(plan.totals.buffer, unsigned(to + plan.size - plan.width), pull * plan.intercept)
+
+
+@device_function
+def _add_row(rows: Rows, plan: _Plan, i: int, visit: int, seat: _Seat, total: int) -> None:
+    k = seat.score
+    while k < plan.width:
+        pull = plan.pulls.buffer[plan.pulls.start + visit * plan.width + k]
+        if pull != 0:
+            _scatter(rows, plan, i, seat, pull, plan.totals.start + total * plan.size + k)
+        k += plan.across
 
 
 def _visit(rows: Rows, plan: _Plan, response: Response) -> None:
     rank, block_size, block, n_blocks = place()
-    width, across, lane, n_groups = plan.width, plan.across, rank % plan.group, block_size // plan.group
-    intercepts, own_copy = plan.size - width, block % max(plan.totals.size // plan.size, 1)
-    # Every thread of a block takes every turn of these loops, since they wait for each other.
-    for earliest in range(block * n_groups, plan.n_visits, n_blocks * n_groups):
-        busy = earliest + rank // plan.group < plan.n_visits
-        visit = earliest + rank // plan.group if busy else earliest
+    lane, own_group, n_groups = rank % plan.group, rank // plan.group, block_size // plan.group
+    seat = _Seat(lane % plan.across, lane // plan.across, plan.group // plan.across)
+    own_copy, earliest = block % max(plan.totals.size // plan.size, 1), block * n_groups
+    # Every thread of a block takes every turn, busy or not, since they wait for each other.
+    while earliest < plan.n_visits:
+        busy = earliest + own_group < plan.n_visits
+        visit = earliest + own_group if busy else earliest
         i = signed(plan.order.buffer[plan.order.start + visit]) if plan.order.size else visit
-        start, stop = span(rows, i)
-        first, z, pulls = signed(start) + lane // across, plan.z.start + visit * width, plan.pulls.start + visit * width
-        for lowest in range(0, width if plan.x.size else 0, across):
-            k = lowest + lane % across
-            score = _gather(rows, plan, start, first, signed(stop), k) if busy and k < width else 0.0
-            distance = plan.group // 2
-            while distance >= across:
-                score += exchange(score, distance)
-                distance //= 2
-            if busy and k < width and lane < across:
-                score += plan.x.buffer[plan.x.start + intercepts + k]
-                shift = plan.offset.buffer[plan.offset.start + i * width + k] if plan.offset.size else 0.0
-                plan.z.buffer[z + k] = score + shift
+        if plan.x.size:
+            _store_scores(rows, plan, i, visit, seat, busy)
         if plan.x.size and plan.totals.size:
             meet()
             if busy and lane == 0:
-                respond(response, i, plan.z.buffer[z : z + width], plan.pulls.buffer[pulls : pulls + width])
+                z, pulls = plan.z.start + visit * plan.width, plan.pulls.start + visit * plan.width
+                respond(response, i, plan.z.buffer[z : z + plan.width], plan.pulls.buffer[pulls : pulls + plan.width])
             meet()
-        total = plan.totals.start + plan.size * (visit // plan.batch_size if plan.batch_size else own_copy)
-        for k in range(lane % across, width if busy and plan.totals.size else 0, across):
-            pull = plan.pulls.buffer[pulls + k]
-            for position in range(first, signed(stop) if pull != 0 else first, plan.group // across):
-                j, value = entry(rows, unsigned(position), start)
-                atomic_add(plan.totals.buffer, unsigned(total + signed(j) * width + k), pull * value)
-            if lane < across and plan.intercept != 0:
-                atomic_add(plan.totals.buffer, unsigned(total + intercepts + k), pull * plan.intercept)
+        if busy and plan.totals.size:
+            _add_row(rows, plan, i, visit, seat, visit // plan.batch_size if plan.batch_size else own_copy)
+        earliest += n_blocks * n_groups
 
 
 def _lanes_for(n_items: float) -> int:
@@ -111,7 +149,7 @@ class DeviceMatrix:
     """It keeps no hold on the host's matrix, so that it can be dropped along with it."""
 
     def __init__(self, matrix: Matrix) -> None:
-        self._rows, (self._n_rows, self._n_features) = resident(matrix.by_rows.lines), matrix.shape
+        self._rows, (self._n_rows, self._n_features) = resident(matrix.by_rows.lines, runtime.upload), matrix.shape
         self._n_entries = matrix.n_entries
 
     def scores(self, x: Vector, offset: Vector | None = None) -> Vector:

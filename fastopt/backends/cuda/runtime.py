@@ -1,7 +1,7 @@
 """The one file that imports CUDA: compiling, launching, memory, and what a thread knows of the others."""
 
 import functools
-import importlib
+import importlib.metadata
 import math
 import os
 from collections.abc import Callable
@@ -9,7 +9,6 @@ from typing import Any, cast
 
 import numpy as np
 from numba import cuda as _cuda
-from numba.core import types
 from numpy.typing import NDArray
 
 from fastopt import jit
@@ -66,7 +65,9 @@ def compiled(kernel: Callable[..., None]) -> Any:
     if SIMULATED:
         return cuda.jit(kernel)
     _teach_formulas()
-    return cuda.jit(kernel)
+    dispatcher, version = cuda.jit(kernel), importlib.metadata.version("numba-cuda")
+    dispatcher._cache = jit.DiskCache(kernel, cuda.dispatcher.CUDACacheImpl, version)
+    return dispatcher
 
 
 def device_function(function: Function) -> Function:
@@ -149,27 +150,3 @@ else:
     def meet() -> None:
         """Wait for the rest of the warp, and see what it has written. The whole block must call this."""
         cuda.syncwarp(0xFFFFFFFF)
-
-
-def thinned_each(args: tuple[Any, ...], first: int, stride: int) -> tuple[Any, ...]:
-    return tuple(jit.thinned(arg, first, stride) for arg in args)
-
-
-def _choose_thinned_each(args: Any, first: Any, stride: Any) -> Callable[..., Any]:
-    if len(args) == 1:
-        return lambda args, first, stride: (jit.thinned(args[0], first, stride),)
-    return lambda args, first, stride: (jit.thinned(args[0], first, stride), *thinned_each(args[1:], first, stride))
-
-
-def three(results: Any) -> tuple[float, ...]:
-    """None, a number or a tuple of them, padded with zeros."""
-    return (*np.atleast_1d(0.0 if results is None else results), 0.0, 0.0)[:3]
-
-
-def _choose_three(results: Any) -> Callable[..., Any]:
-    if isinstance(results, types.BaseTuple):
-        return lambda results: (*results, 0.0)[:3]
-    return (lambda results: (0.0, 0.0, 0.0)) if results == types.none else lambda results: (results, 0.0, 0.0)
-
-
-jit.UNTAUGHT += [(thinned_each, _choose_thinned_each), (three, _choose_three)]

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from fastopt.backends.cuda.device import Device, Lease, View, blocks_for
+from fastopt.backends.cuda.arguments import View
+from fastopt.backends.cuda.device import Device, Lease, blocks_for
 from fastopt.backends.cuda.runtime import device_function, thread
 from fastopt.elementary import clip
 from fastopt.jit import Floats
@@ -41,7 +42,7 @@ def _operate(operation: int, a: float, b: float, c: float) -> float:
         return a * b if operation == MULTIPLY else a / b
     if operation <= ROOT:
         sign = 1.0 if a > 0 else -1.0 if a < 0 else a
-        return abs(a) if operation == ABSOLUTE else sign if operation == SIGN else a**0.5
+        return abs(a) if operation == ABSOLUTE else sign if operation == SIGN else math.sqrt(abs(a))
     if operation <= AT_MOST:
         return 1.0 if a < b or (operation == AT_MOST and a == b) else 0.0
     if operation <= UNEQUAL:
