@@ -85,7 +85,7 @@ class Case:
         unbounded = np.all(np.isinf(self.lower) & np.isinf(self.upper) & np.isfinite(self.factors))
         quadratic = separable and not self.l1 and unbounded
         needs = {
-            "newton": quadratic,
+            "newton": separable,
             "sdca": separable and self.loss != "multinomial",
             "saga": separable and smooth,
             "svrg": separable and smooth,

@@ -1,5 +1,7 @@
 """Every solver against cvxpy, on every loss and penalty that it takes."""
 
+import itertools
+
 import numpy as np
 import pytest
 from reference import KINKED, LOSSES, SOLVERS, random_case, solvers_for
@@ -78,8 +80,14 @@ def test_every_setting_reaches_the_optimum(settings):
     case.check_solved(case.solve(settings))
 
 
-@pytest.mark.parametrize("solver", ["auto", "cd"])
-@pytest.mark.parametrize("penalty", ["l1", "non-negative", "groups"])
+@pytest.mark.parametrize(
+    ("solver", "penalty"),
+    [
+        *itertools.product(["auto", "cd"], ["l1", "non-negative", "groups"]),
+        ("newton", "l1"),
+        ("newton", "non-negative"),
+    ],
+)
 def test_zeros_are_exact(solver, penalty):
     case = random_case(**PENALTIES[penalty])
     case = case.but(l1=5 * case.l1)

@@ -14,7 +14,7 @@ import numpy as np
 
 from fastopt.data.rows import Mapping
 from fastopt.elementary import EPSILON
-from fastopt.jit import Floats
+from fastopt.jit import Floats, Integers
 from fastopt.losses.protocol import Loss, width
 from fastopt.vectors import dot
 
@@ -49,6 +49,7 @@ class Hessian(abc.ABC):
 
 class Backend(abc.ABC):
     place: ClassVar[str]  # which a solver must list among its `places`
+    can_narrow: ClassVar[bool] = False  # whether it has `only`
 
     def __init__(
         self, shape: tuple[int, int], n_entries: int, largest_norm: float, loss: Loss, fit_intercept: bool
@@ -128,6 +129,10 @@ class Backend(abc.ABC):
 
     def to_host(self, vector: Floats) -> Floats:
         return vector
+
+    def only(self, features: Integers) -> "Backend":
+        """The same rows with a copy of just these columns, in rising order. It takes this one's scores."""
+        raise NotImplementedError
 
     def zeros(self) -> Floats:
         return np.zeros(self.n_coefficients + self.width)

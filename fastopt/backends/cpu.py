@@ -15,7 +15,7 @@ from fastopt.data.columns import Columns
 from fastopt.data.matrix import Matrix
 from fastopt.data.rows import CACHED_NUMBERS, Mapping, Rows, prefetch_columns, read_ahead, row_adds, row_dots
 from fastopt.data.scaling import spreads
-from fastopt.jit import Floats, frozen, kernel, signed, unsigned
+from fastopt.jit import Floats, Integers, frozen, kernel, signed, unsigned
 from fastopt.losses import Squared
 from fastopt.losses.protocol import (
     Loss,
@@ -59,7 +59,7 @@ def _sweep(
 
 
 class CpuBackend(Backend):
-    place = "cpu"
+    place, can_narrow = "cpu", True
 
     def __init__(
         self, matrix: Matrix, samples: Samples, offset: Floats | None, loss: Loss, fit_intercept: bool, threads: Threads
@@ -107,6 +107,10 @@ class CpuBackend(Backend):
         other.samples = samples
         vars(other).pop("_curvature_cap", None)
         return other
+
+    def only(self, features: Integers) -> "CpuBackend":
+        part = self.matrix.only(features)
+        return CpuBackend(part, self.samples, self.offset, self.loss, self.fit_intercept, self.threads)
 
     def with_best_intercept(self, x: Floats) -> Floats:
         if self.fit_intercept:

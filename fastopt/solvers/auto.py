@@ -1,7 +1,7 @@
 """Choose a solver from cheap facts about the problem, and change it if progress is poor.
 
 The second-order solvers, `newton` and `cd`, cope with anything. Dual ascent is tried first where it is usually faster.
-docs/solvers.md gives the rules in words.
+Away from the CPU every pass has a high fixed cost, and `newton` takes the fewest. docs/solvers.md has the rules.
 """
 
 import math
@@ -15,6 +15,7 @@ from fastopt.jit import Floats
 from fastopt.losses.protocol import Loss, has_constant_curvature, is_smooth
 from fastopt.objectives import FiniteSum, Objective
 from fastopt.penalties.protocol import Regulariser, is_coupled_set, is_opaque, is_quadratic, is_strongly_convex, ridge
+from fastopt.penalties.separable import Separable
 from fastopt.solvers.base import CALL_COST, Context, InnerSolver, Run, Solver
 from fastopt.solvers.cd import CD
 from fastopt.solvers.descent import FISTA
@@ -39,10 +40,20 @@ class Auto(InnerSolver):
     def objection(self, loss: Loss, penalty: Regulariser) -> str | None:
         return None
 
+    def objection_elsewhere(self, loss: Loss, penalty: Regulariser) -> str | None:
+        """Where only whole passes can be made."""
+        if is_smooth(loss) or isinstance(penalty, Separable) or is_coupled_set(penalty):
+            return None
+        return "data in this process for a loss with a kink under such a penalty"
+
     def start(self, context: Context, iterate: Iterate) -> Run:
         if is_coupled_set(context.penalty):
             return RelaxationRun(self, context, iterate)
-        if is_opaque(context.penalty):  # no other solver runs inside on such a penalty, so any kind of run will do
+        is_local = context.backend.place == "cpu"
+        if not is_local and isinstance(context.penalty, Separable):
+            return Newton().start(context, iterate)
+        if not is_local or is_opaque(context.penalty):
+            # No other solver runs inside on such a penalty, so any kind of run will do.
             return cast(Run, (FISTA() if is_smooth(context.backend.loss) else Subgradient()).start(context, iterate))
         second_order = Newton() if is_quadratic(context.penalty) else CD()
         z = context.backend.scores(iterate.x) if iterate.scores is None else iterate.scores

@@ -6,8 +6,6 @@ derivatives there are the next dual values. They converge at any softness, and f
 
 import dataclasses
 
-import numpy as np
-
 from fastopt.certificate import Certificate, Iterate
 from fastopt.losses.envelope import Envelope
 from fastopt.solvers.base import Context, InnerSolver, Run, StallWatch, settle
@@ -23,7 +21,7 @@ class MultipliersRun(Run):
         self._solver, self._watch = smooth_solver, StallWatch()
         z = self.backend.scores(iterate.x)
         self._latest = context.certify(Iterate(iterate.x, z, iterate.dual))
-        self._dual = np.zeros_like(z) if iterate.dual is None else iterate.dual
+        self._dual = 0.0 * z if iterate.dual is None else iterate.dual
         natural = 1 / self.backend.typical_curvature(z)
         self._softness, self._least_softness = natural, natural * 1e-6
 

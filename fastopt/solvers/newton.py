@@ -1,6 +1,7 @@
 """Newton's method with preconditioned conjugate gradients, for a smooth loss plus Σ ridgeⱼ·wⱼ²/2.
 
 It sees the data only through whole passes: gradients, Hessian products, and the Hessian's diagonal or Gram matrix.
+`proximal_newton.py` does the same for L1 terms and bounds.
 """
 
 import math
@@ -13,31 +14,32 @@ from fastopt.elementary import EPSILON
 from fastopt.jit import Floats
 from fastopt.losses.protocol import Loss, has_constant_curvature, is_smooth
 from fastopt.penalties.protocol import Regulariser, is_quadratic, is_strongly_convex, ridge
+from fastopt.penalties.separable import Separable
 from fastopt.solvers.base import CALL_COST, Context, InnerSolver, Run, StallWatch
 from fastopt.solvers.damping import Damping
+from fastopt.solvers.line_search import line_search
 from fastopt.solvers.multipliers import MultipliersRun
 from fastopt.solvers.preconditioners import MAX_FACTORED, Cholesky, Diagonal
+from fastopt.solvers.proximal_newton import ProximalNewtonRun
 from fastopt.vectors import combine, dot
 
 _MAX_CG_STEPS = 500
-# The share of its first slope at which a line search ends.
-_FLAT_ENOUGH = 0.1
 
 
 @dataclass(frozen=True)
 class Newton(InnerSolver):
-    """For any loss with an L2 penalty or none. Unscaled or collinear columns do not slow it much."""
+    """For any loss with L1 and L2 terms and bounds. Unscaled or collinear columns do not slow it much."""
 
     name = "newton"
     places = ("cpu", "cuda", "dask")
 
     def objection(self, loss: Loss, penalty: Regulariser) -> str | None:
-        return None if is_quadratic(penalty) else "an L2 penalty or none"
+        return None if isinstance(penalty, Separable) else "an L1 or L2 penalty, their sum, bounds or none"
 
     def start(self, context: Context, iterate: Iterate) -> Run:
         if not is_smooth(context.backend.loss):
             return MultipliersRun(self, context, iterate)
-        return _NewtonRun(self.name, context, iterate)
+        return (_NewtonRun if is_quadratic(context.penalty) else ProximalNewtonRun)(self.name, context, iterate)
 
 
 class _NewtonRun(Run):
@@ -127,31 +129,19 @@ class _NewtonRun(Run):
         return direction
 
     def _search(self, direction: Floats) -> float:
-        """Move to about where the slope along the direction vanishes, which takes one pass however far that is."""
-        backend, x, first_slope = self.backend, self._at.x, dot(self._gradient, direction)
+        x, first_slope = self._at.x, dot(self._gradient, direction)
         if not first_slope < 0:
             return 0.0
-        change = backend.product(direction)
         self.passes += 1
-        weighted_change, pulled = backend.weighted(change), self._ridge * direction
+        pulled = self._ridge * direction
         linear, quadratic = dot(pulled, x), dot(pulled, direction)
-        length, low, high = 1.0, (0.0, first_slope), (math.inf, math.inf)
-        for _ in range(60):
-            z = self._z + length * change
-            u, mean_loss = backend.derivatives(z), backend.value(z)
-            slope = dot(u, weighted_change) + linear + length * quadratic
-            rise = mean_loss - self._mean_loss + length * (linear + length * quadratic / 2)
-            if abs(slope) <= -_FLAT_ENOUGH * first_slope and rise <= 16 * EPSILON * self._objective:
-                self._arrive(x + length * direction, z, u, mean_loss)
-                return length
-            low, high = ((length, slope), high) if slope < 0 else (low, (length, slope))
-            length = _next_length(first_slope, *low, *high)
-        return 0.0
 
+        def penalty_at(length: float) -> tuple[float, float]:
+            return length * (linear + length * quadratic / 2), linear + length * quadratic
 
-def _next_length(first_slope: float, low: float, low_slope: float, high: float, high_slope: float) -> float:
-    """A secant step, kept well inside what is known so that the bracket always shrinks."""
-    if high == math.inf:
-        return low / max(1 - low_slope / first_slope, 0.25)
-    share = low_slope / (low_slope - high_slope) if low_slope < high_slope < math.inf else 0.0
-    return low + (high - low) * min(max(share, 0.25 if low else 0.05), 0.75 if low else 0.95)
+        noise = 16 * EPSILON * self._objective
+        landing = line_search(self.backend, self._z, self._mean_loss, direction, first_slope, penalty_at, noise)
+        if not landing:
+            return 0.0
+        self._arrive(x + landing.length * direction, *landing[1:])
+        return landing.length
