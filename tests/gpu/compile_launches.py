@@ -18,7 +18,7 @@ from fastopt.losses import LOSSES
 dispatcher.get_current_device = lambda: types.SimpleNamespace(compute_capability=(9, 0))
 # Between them these reach every formula of a loss. The other kernels compile for one loss.
 FOR_EACH_LOSS = "derivatives", "curvatures", "gaps"
-ANY_LOSS = re.compile(rf"\b({'|'.join(type(loss).__name__ for loss in LOSSES.values())})\([^()]*\)")
+ANY_LOSS = re.compile(rf"\b({'|'.join(loss.__name__ for loss in LOSSES.values())})\([^()]*\)")
 
 
 def kernel_named(module, name, least):
@@ -35,7 +35,8 @@ for module, name, least, args in map(pickle.loads, sorted(launches)):
     signature = tuple(map(numba.typeof, args))
     key = f"{name}{signature}" if name in FOR_EACH_LOSS else ANY_LOSS.sub("Loss", f"{name}{signature}")
     if key not in compiled:
-        kernel = runtime.compiled(kernel_named(module, name, least)).py_func
+        kernel = kernel_named(module, name, least)
+        runtime.teach_formulas()
         ptx, _ = runtime.cuda.compile_ptx(kernel, signature, cc=(9, 0))
         compiled[key] = sorted(set(re.findall(r"sm_90|shfl|ld\.global\.f\d+|(?:atom|red)\.[\w.]*add\.f\d+", ptx)))
 print(json.dumps(compiled))

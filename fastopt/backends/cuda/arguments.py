@@ -22,12 +22,24 @@ class View(NamedTuple):
 
 def resident(value: Any, upload: Callable[[NDArray[Any]], Any]) -> Any:
     """A kernel's argument, with any NumPy arrays in it uploaded and any vectors as views."""
+    if type(value) in (int, float, View):
+        return value
     if isinstance(value, np.ndarray):
         return upload(value)
-    if isinstance(value, tuple) and not isinstance(value, View):
+    if isinstance(value, tuple):
         parts = [resident(part, upload) for part in value]
         return type(value)(*parts) if hasattr(value, "_fields") else tuple(parts)
     return value.item() if isinstance(value, np.generic) else getattr(value, "kernel_view", value)
+
+
+def kind_of(value: Any) -> Any:
+    """Something that differs wherever the types of two resident arguments do."""
+    kind = type(value)
+    if kind in (int, float, View):
+        return kind
+    if isinstance(value, tuple):
+        return kind, *map(kind_of, value)
+    return kind if kind is bool else (value.dtype, value.ndim)
 
 
 @method

@@ -1,6 +1,5 @@
 """The one file that imports CUDA: compiling, launching, memory, and what a thread knows of the others."""
 
-import functools
 import importlib.metadata
 import math
 import os
@@ -12,6 +11,7 @@ from numba import cuda as _cuda
 from numpy.typing import NDArray
 
 from fastopt import jit
+from fastopt.backends.cuda.arguments import kind_of
 from fastopt.jit import Function
 
 cuda = cast(Any, _cuda)
@@ -56,17 +56,24 @@ def upload(array: NDArray[Any]) -> Any:
     return copy
 
 
+_specialised: dict[Any, Any] = {}
+
+
 def launch(kernel: Callable[..., None], n_blocks: int, *args: Any) -> None:
-    compiled(kernel)[n_blocks, BLOCK](*args)
+    """Numba takes longer to find the types of tuples than to launch, so each kind of call has its own dispatcher."""
+    if (key := (kernel, kind_of(args))) not in _specialised:
+        _specialised[key] = _compiled(kernel, args)
+    _specialised[key][n_blocks, BLOCK](*args)
 
 
-@functools.cache
-def compiled(kernel: Callable[..., None]) -> Any:
-    if SIMULATED:
-        return cuda.jit(kernel)
-    _teach_formulas()
-    dispatcher, version = cuda.jit(kernel), importlib.metadata.version("numba-cuda")
-    dispatcher._cache = jit.DiskCache(kernel, cuda.dispatcher.CUDACacheImpl, version)
+def _compiled(kernel: Callable[..., None], args: tuple[Any, ...]) -> Any:
+    dispatcher = cuda.jit(kernel)
+    if not SIMULATED:
+        teach_formulas()
+        version = importlib.metadata.version("numba-cuda")
+        dispatcher._cache = jit.DiskCache(kernel, cuda.dispatcher.CUDACacheImpl, version)
+        dispatcher.compile(tuple(map(dispatcher.typeof_pyval, args)))
+        dispatcher._specialized = True
     return dispatcher
 
 
@@ -78,7 +85,7 @@ def _overload(function: Callable[..., Any], choose: Callable[..., Any]) -> None:
     cuda.extending.overload(function, jit_options={"forceinline": True}, strict=False, target="cuda")(choose)
 
 
-def _teach_formulas() -> None:
+def teach_formulas() -> None:
     """Let the GPU compile whatever the CPU's kernels may call."""
     if not hasattr(np, "row_stack"):  # gone from NumPy 2.5, but numba-cuda 0.30 looks it up as it loads
         vars(np)["row_stack"] = lambda arrays: np.vstack(arrays)
