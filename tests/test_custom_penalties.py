@@ -134,3 +134,10 @@ def test_the_classes_of_a_feature_share_its_term():
 def test_bounds_cannot_be_standardised():
     with pytest.raises(ValueError, match="cannot take standardize=True"):
         problem_of(random_case(), Net(ONES, lower=1.0), standardize=True)
+
+
+def test_adagrad_leaves_the_intercept_unpenalised():
+    X = np.random.default_rng(0).standard_normal((50, 3))
+    problem = fo.Problem(X, np.full(50, 7.0) + X[:, 0], penalty=Net(np.ones(3), l1=100.0))
+    *_, result = fo.steps(problem, fo.SGD(adagrad=True), max_epochs=50)
+    assert result.intercept == pytest.approx(7 + X[:, 0].mean(), abs=0.1)

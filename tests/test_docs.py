@@ -13,7 +13,8 @@ EXAMPLES = {
 }
 
 
-@pytest.mark.parametrize("page", [page for page, blocks in EXAMPLES.items() if blocks])
+# tests/gpu runs the page that needs a GPU.
+@pytest.mark.parametrize("page", [page for page, blocks in EXAMPLES.items() if blocks and page != "gpu.md"])
 def test_examples_run_with_no_error_or_warning(page):
     matplotlib.use("agg")
     exec("\n".join(EXAMPLES[page]), names := {})

@@ -1,5 +1,8 @@
 """Whole solves against the CPU's."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from samples import SHAPE, SIMULATED, assert_close, problem
@@ -69,6 +72,13 @@ def test_sgd_needs_no_settings():
     check_certified(problem("logistic", fo.L2(0.3), extras=False), "sgd", 0.05 if SIMULATED else 1e-3)
 
 
+def test_sgd_is_not_thrown_by_the_columns_units():
+    task = problem("squared", form=lambda X: (X + 0.1) * np.geomspace(1e-3, 1e3, X.shape[1]), extras=False)
+    first, last = list(fo.steps(task, "sgd", max_epochs=5, device="cuda"))[-1].history.objective[[0, -1]]
+    best = fo.solve(task).objective
+    assert last - best < (first - best) / 4
+
+
 @pytest.mark.parametrize("solver", ["newton", "fista", fo.SGD(batch_size=BATCH), fo.SVRG(batch_size=BATCH)], ids=str)
 def test_a_huge_penalty_brings_a_warm_start_to_the_null_model(solver):
     task = problem("squared", fo.L1(1e6), extras=False)
@@ -100,3 +110,13 @@ def test_separable_labels_are_reported():
     with pytest.warns(fo.ConvergenceWarning, match="separate"):
         result = fo.solve(fo.Problem([[-2.0], [-1.0], [1.0], [3.0]], [0, 0, 1, 1], "logistic"), device="cuda")
     assert result.status is fo.Status.NO_OPTIMUM
+
+
+def test_the_manuals_example(monkeypatch):
+    if SIMULATED:
+        documents = fo.datasets.documents
+        monkeypatch.setattr(fo.datasets, "documents", lambda *_: documents(30, 4, 3))
+    page = (Path(__file__).parents[2] / "docs" / "gpu.md").read_text("utf-8")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
+    assert names["result"].converged
+    assert len(names["gradients"]) == 2

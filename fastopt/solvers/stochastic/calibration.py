@@ -46,6 +46,10 @@ class Calibration(NamedTuple):
         """The length of the least coefficients that would fit a typical row."""
         return self.score_scale / (self.typical * math.sqrt(self.row_norm))
 
+    def units(self, n_scores: int) -> Floats:
+        """That length in each coefficient's own units, and in the intercepts', as a multiple of it."""
+        return np.repeat(np.append(_SIZE_RATIO**-self.levels, self.typical), n_scores)
+
     def cautions(self, rarities: Integers, batch_size: int) -> Floats:
         """For these classes and the intercepts, the share of a batch that pulls along with any one row."""
         return (1 + (batch_size - 1) * self.overlap * _frequencies(rarities)) / batch_size

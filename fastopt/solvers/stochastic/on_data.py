@@ -48,10 +48,9 @@ def _has_sparse_steps(penalty: Regulariser) -> bool:
 
 
 def calibration_for(settings: Any, backend: CpuBackend, penalty: Regulariser, on_device: bool = False) -> Calibration:
-    default = settings.step is None and not (settings.adagrad or on_device) and _has_sparse_steps(penalty)
-    return calibrate(
-        backend, default and is_separable(penalty), default and settings.batch_size > 1, isinstance(penalty, Ball)
-    )
+    default = settings.step is None and not settings.adagrad and _has_sparse_steps(penalty)
+    in_batches = default and settings.batch_size > 1 and not on_device
+    return calibrate(backend, default and is_separable(penalty), in_batches, isinstance(penalty, Ball))
 
 
 def trajectory_for(
@@ -63,8 +62,11 @@ def trajectory_for(
     classes = _Classes.of(calibration, np.atleast_1d(ridge(penalty))[::n_scores])
     has_many = classes.l2.size > _MAX_CLASSES and is_separable(penalty)
     on_device = not isinstance(x, np.ndarray)
+    if on_device and settings.step is None and not settings.adagrad:  # no step there is implicit
+        mover = AdaGrad(penalty, size, calibration.units(n_scores))
+        return Walk(x, mover, schedule_of(calibration.distance, horizon), average, batch_size, None)
     is_dense = on_device or not _has_sparse_steps(penalty)
-    adagrad = settings.adagrad or ((has_many or on_device) and settings.step is None)  # which needs no classes
+    adagrad = settings.adagrad or (has_many and settings.step is None)  # which needs no classes
     step = settings.step or (calibration.distance if adagrad else None)
     given = None if step is None else schedule_of(step, horizon)
     rule = Rule(batch_size, fit_intercept, adagrad, implicit=given is None)

@@ -104,17 +104,20 @@ class AdaGrad(NamedTuple):
 
     penalty: Regulariser
     n_penalised: int
+    units: Floats = np.empty(0)  # what multiplies each coordinate's step, unless it is empty
 
     def move(self, x: Floats, memory: Floats, gradient: Floats, step: float) -> None:
         for j in range(x.size):
             memory[j] += gradient[j] * gradient[j]
+            length = step * self.units[j] if self.units.size else step
             if j < self.n_penalised:
-                x[j] = adagrad_step(self.penalty, j, x[j], gradient[j], memory[j], step)
+                x[j] = adagrad_step(self.penalty, j, x[j], gradient[j], memory[j], length)
             elif memory[j] > 0:
-                x[j] -= step * gradient[j] / math.sqrt(memory[j])
+                x[j] -= length * gradient[j] / math.sqrt(memory[j])
 
     def thinned(self, first: int, stride: int) -> "AdaGrad":
-        return AdaGrad(thinned(self.penalty, first, stride), _n_thinned(self.n_penalised, first, stride))
+        n_penalised = _n_thinned(self.n_penalised, first, stride)
+        return AdaGrad(thinned(self.penalty, first, stride), n_penalised, self.units[first::stride])
 
 
 class Rule(NamedTuple):
