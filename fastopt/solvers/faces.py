@@ -60,6 +60,8 @@ def minimise(quadratic: Quadratic, terms: Terms, w: Floats, gradient: Floats, al
     """Move the allowed unknowns from w, where the quadratic has this gradient, until the slopes fall by the factor."""
     inverse = np.where(allowed & (quadratic.diagonal > 0), 1 / quadratic.diagonal, 0.0)
     allowed, target = inverse > 0, None
+    is_idle = (quadratic.diagonal == 0) & (np.abs(gradient) < terms.l1)  # as an empty column is
+    w = np.where(is_idle, np.minimum(np.maximum(terms.lower, 0.0), terms.upper), w)
     while True:
         slopes, free = np.where(allowed, terms.slopes(w, gradient), 0.0), terms.is_free(w) & allowed
         scaled = slopes * inverse
