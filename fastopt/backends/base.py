@@ -49,7 +49,7 @@ class Hessian(abc.ABC):
 
 class Backend(abc.ABC):
     place: ClassVar[str]  # which a solver must list among its `places`
-    can_narrow: ClassVar[bool] = False  # whether it has `only`
+    max_narrowed: ClassVar[float] = 0  # the most unknowns for which `only` gives a back end with a Gram matrix
 
     def __init__(
         self, shape: tuple[int, int], n_entries: int, largest_norm: float, loss: Loss, fit_intercept: bool
@@ -134,6 +134,9 @@ class Backend(abc.ABC):
         """The same rows with a copy of just these columns, in rising order. It takes this one's scores."""
         raise NotImplementedError
 
+    def note_scores(self, z: Floats, x: Floats) -> None:  # noqa: B027
+        """Say that z, however it was reached, is the scores at x. A back end that may lose it can then forget how."""
+
     def zeros(self) -> Floats:
         return np.zeros(self.n_coefficients + self.width)
 
@@ -177,14 +180,14 @@ class Backend(abc.ABC):
         if self.width > 1:
             # A class's rows shrink together, which keeps each on its simplex. Mass must flow in a circle among classes.
             return self.times_by_class(u, _circulation(self.class_flows(u)))
-        above, below = np.maximum(u, 0), np.minimum(u, 0)
-        positive, negative = self.mean(above), -self.mean(below)
+        positive, negative = self.signed_masses(u)
         if positive > negative:
-            above *= negative / positive
-        else:
-            below *= positive / negative if negative else 0.0
-        above += below
-        return above
+            return np.minimum(u, float(negative / positive) * u)
+        return np.maximum(u, float(positive / negative if negative else 0.0) * u)
+
+    def signed_masses(self, u: Floats) -> Floats:
+        """The weighted sums of the positive values, and of the sizes of the negative ones, in NumPy."""
+        return np.array([self.mean(np.maximum(u, 0)), -self.mean(np.minimum(u, 0))])
 
     def mean(self, per_row: Floats) -> float:
         return float(self.weighted(per_row).sum())

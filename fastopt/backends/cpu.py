@@ -59,7 +59,7 @@ def _sweep(
 
 
 class CpuBackend(Backend):
-    place, can_narrow = "cpu", True
+    place, max_narrowed = "cpu", np.inf
 
     def __init__(
         self, matrix: Matrix, samples: Samples, offset: Floats | None, loss: Loss, fit_intercept: bool, threads: Threads

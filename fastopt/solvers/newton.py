@@ -56,6 +56,7 @@ class _NewtonRun(Run):
         self._arrive(iterate.x, z, backend.derivatives(z), backend.value(z))
 
     def _arrive(self, x: Floats, z: Floats, u: Floats, mean_loss: float) -> None:
+        self.backend.note_scores(z, x)
         self._at = Iterate(x, z, u, loss_gradient := self.backend.gradient(u))
         self._z, self._mean_loss, self._gradient = z, mean_loss, self._ridge * x
         self._objective = mean_loss + dot(self._gradient, x) / 2

@@ -116,6 +116,7 @@ class ProximalNewtonRun(Run):
         return vector
 
     def _arrive(self, x: Floats, z: Floats, u: Floats, mean_loss: float) -> None:
+        self.backend.note_scores(z, x)
         loss_gradient = self.backend.gradient(u)
         self._x, self._z, self._mean_loss, self._gradient = x, z, mean_loss, loss_gradient + self._ridge * x
         self._latest = self.context.certify(Iterate(x, z, u, loss_gradient))
@@ -175,10 +176,10 @@ class ProximalNewtonRun(Run):
         solving = self._n_faces * (Cholesky.cost(n_working) + 20 * n_working**2 / DENSE_SPEEDUP)
         whole = hessian.gram_cost(backend.n_rows) + size**2 if size <= MAX_FACTORED else math.inf
         narrowing = _NARROWING * step_cost
-        if not backend.can_narrow or whole <= narrowing or budget < solving + narrowing:
+        if n_working > backend.max_narrowed or whole <= narrowing or budget < solving + narrowing:
             return whole + solving, None
         features = np.flatnonzero(backend.to_host(working).reshape(-1, backend.width)[:-1].any(axis=1))
-        if not features.size or (features.size + 1) * backend.width > MAX_FACTORED:
+        if not features.size or (features.size + 1) * backend.width > min(MAX_FACTORED, backend.max_narrowed):
             return whole + solving, None
         part = narrowing + backend.only(features).hessian(self._z).gram_cost(backend.n_rows)
         return (part + solving, features) if part < whole else (whole + solving, None)
