@@ -14,8 +14,18 @@ from fastopt.jit import Floats
 MAX_MAGNITUDE = 1e100
 
 
+def is_dask(value: Any) -> bool:
+    return hasattr(value, "__dask_graph__")
+
+
+def refuse_dask(values: Any, name: str) -> None:
+    if is_dask(values):
+        raise TypeError(f"{name} is a Dask collection, which this would gather in one process; pass {name}.compute()")
+
+
 def as_numbers(values: Any, name: str) -> NDArray[Any]:
     """An array of real numbers of any type and shape."""
+    refuse_dask(values, name)
     if np.ma.is_masked(values):
         raise ValueError(f"{name} has masked entries; fill or drop them first")
     if sp.issparse(values):
@@ -54,11 +64,20 @@ def normalised_weights(sample_weight: Any, n_rows: int) -> Floats:
     """Sample weights that sum to one."""
     if sample_weight is None:
         return np.full(n_rows, 1 / n_rows)
+    weights = checked_weights(sample_weight, n_rows)
+    return weights / total_weight(weights)
+
+
+def checked_weights(sample_weight: Any, n_rows: int) -> Floats:
     weights = checked_vector(sample_weight, "sample_weight", (n_rows,))
     require(weights >= 0, weights, "sample_weight", "must not be negative")
-    if not weights.any():
+    return weights
+
+
+def total_weight(weights: Floats) -> float:
+    if not (total := float(weights.sum())):
         raise ValueError("sample_weight is zero for every row")
-    return weights / weights.sum()
+    return total
 
 
 def require(valid: NDArray[np.bool_], values: NDArray[Any], name: str, rule: str) -> None:

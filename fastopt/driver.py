@@ -129,7 +129,8 @@ def _warm_iterate(problem: Problem, backend: Backend, warm_start: Any) -> Iterat
             raise TypeError("warm_start must be a Result or a tuple (coef, intercept)")
         return Iterate(backend.from_host(problem.point_at(warm_start[0], warm_start[1], "warm_start")))
     x = backend.from_host(problem.point_at(warm_start.coef, warm_start.intercept, "warm_start"))
-    z, dual = backend.scores(x), None if warm_start.dual is None else backend.from_host(warm_start.dual)
+    has_dual = warm_start.dual is not None and backend.place != "dask"
+    z, dual = backend.scores(x), backend.from_host(warm_start.dual) if has_dual else None
     # Another problem's dual may lie outside this one's domain.
     usable = dual is not None and dual.size == z.size == problem.n_rows and math.isfinite(backend.gap_sums(z, dual)[1])
     return Iterate(x, z, dual if usable else None)
@@ -195,7 +196,8 @@ class Driver(Loop):
     def _result(self, status: Status) -> Result:
         problem, latest = self.problem, self.latest
         coef, intercept = problem.model_at(self.backend.to_host(latest.x))
-        dual = None if problem.score_shape else frozen(self.backend.to_host(latest.dual))
+        has_dual = not problem.score_shape and self.backend.place != "dask"
+        dual = frozen(self.backend.to_host(latest.dual)) if has_dual else None
         return self._result_of(status, coef, intercept, loss=problem.loss, classes=problem.classes, dual=dual)
 
 

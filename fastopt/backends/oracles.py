@@ -102,4 +102,6 @@ def row_oracle(backend: Backend, gains: Floats) -> Oracle:
     """Its batches are the back end's vectors too."""
     if isinstance(backend, CpuBackend):
         return drawn_rows(backend, gains)
+    if backend.place == "dask":
+        raise TypeError("single rows cannot be drawn from a problem on Dask")
     return DrawnOnDevice(backend, backend.from_host(gains))
