@@ -71,14 +71,22 @@ class Reader:
         self._magnitude = finite if self.dtype == np.float64 else min(finite, float(np.finfo(np.float32).max))
         self.n_dropped = 0  # entries beyond the columns of `like`
 
+    def limits(self) -> Limits:
+        base, width = self.index_base, self.n_features
+        last = MAX_INDEX if width is None or self._drops else min(width - (base == 0), MAX_INDEX)
+        return Limits(base or 0, last, self._magnitude)
+
     def blocks(self) -> Iterator[Block]:
         """The file's blocks, after the last of which its numbering is settled."""
-        base, width, lowest, highest = self.index_base, self.n_features, MAX_INDEX, -1
-        last = MAX_INDEX if width is None or self._drops else min(width - (base == 0), MAX_INDEX)
-        limits = Limits(base or 0, last, self._magnitude)
-        for block in blocks_of(self.source, limits, self._threads.limit, self._progress):
+        lowest, highest = MAX_INDEX, -1
+        for block in blocks_of(self.source, self.limits(), self._threads.limit, self._progress):
             lowest, highest = min(lowest, block.lowest_index), max(highest, block.highest_index)
             yield block
+        self.settle(lowest, highest)
+
+    def settle(self, lowest: int, highest: int) -> None:
+        """Fix the numbering, from the ends of the indices in all of the text."""
+        base, width = self.index_base, self.n_features
         if base is None:
             base = min(lowest, 1)
             if width is not None and base and highest >= 0 and (self._drops or highest < width):
