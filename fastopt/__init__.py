@@ -9,6 +9,7 @@ from fastopt.evaluation import Evaluator
 from fastopt.files.dataset import Dataset
 from fastopt.files.mapped import convert_libsvm, read_mapped, write_mapped
 from fastopt.files.reader import read_libsvm, read_libsvm_chunks
+from fastopt.files.shards import read_libsvm_dask
 from fastopt.files.writer import write_libsvm
 from fastopt.games import GameResult, solve_game
 from fastopt.losses import CustomLoss, EpsilonInsensitive, Huber, Quantile, SquaredEpsilonInsensitive
@@ -92,6 +93,7 @@ __all__ = [
     "path",
     "read_libsvm",
     "read_libsvm_chunks",
+    "read_libsvm_dask",
     "read_mapped",
     "save_model",
     "solve",

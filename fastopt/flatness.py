@@ -7,10 +7,11 @@ is not. Newton steps on those columns alone find such a direction, and also one 
 import dataclasses
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from fastopt.backends.cpu import CpuBackend, Samples
+from fastopt.backends.cpu import Samples
 from fastopt.certificate import Certificate, Iterate
 from fastopt.checks import MAX_MAGNITUDE
 from fastopt.jit import Floats, frozen
@@ -18,6 +19,7 @@ from fastopt.losses import Squared
 from fastopt.losses.protocol import is_smooth
 from fastopt.penalties import L2
 from fastopt.penalties.protocol import costs_nothing, feasible, open_directions
+from fastopt.remote.vectors import per_row
 from fastopt.solvers import Newton
 from fastopt.solvers.base import Context
 
@@ -33,7 +35,8 @@ def may_hide_a_gain(certificate: Certificate, tol: float) -> bool:
 
 def further_steps(context: Context, certificate: Certificate) -> Iterator[tuple[float, Floats]]:
     """Each step's total gain so far in the objective, beyond rounding, and the step itself."""
-    backend, w = context.cpu, certificate.x[: context.cpu.n_coefficients]
+    backend: Any = context.backend  # on the CPU or on Dask
+    w = certificate.x[: backend.n_coefficients]
     directions = open_directions(context.penalty, w.size)
     assert directions is not None
     free = (directions[0] | directions[1]) & costs_nothing(context.penalty, w)
@@ -46,8 +49,9 @@ def further_steps(context: Context, certificate: Certificate) -> Iterator[tuple[
         samples, offset, loss = backend.samples, certificate.scores, backend.loss
     else:  # a kink has no curvature, so ask what share of the dual the columns explain
         scale = math.sqrt(2 * certificate.objective / backend.mean_square(certificate.dual))
-        samples, offset, loss = Samples(frozen(-scale * certificate.dual), backend.samples.weights), None, Squared()
-    probe = CpuBackend(backend.matrix.only(features), samples, offset, loss, backend.fit_intercept, backend.threads)
+        samples = Samples(per_row(frozen, -scale * certificate.dual), backend.samples.weights)
+        offset, loss = None, Squared()
+    probe = type(backend)(backend.matrix.only(features), samples, offset, loss, backend.fit_intercept, backend.threads)
     held = ~free[features].ravel()  # where only some of a feature's classes are free
     penalty = L2(MAX_MAGNITUDE, factors=held).bind(held.size, 1, None)
     context = dataclasses.replace(context, backend=probe, penalty=penalty, tol=_STEP_ACCURACY)

@@ -13,16 +13,21 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastopt.backends.cpu import CpuBackend
 from fastopt.certificate import Iterate
-from fastopt.checks import as_numbers, check_type, checked_vector, normalised_weights
+from fastopt.checks import as_numbers, check_type, checked_vector, is_dask, normalised_weights, refuse_dask
+from fastopt.data.blocks import BlockMatrix
+from fastopt.data.predictions import by_block
+from fastopt.data.targets import MAX_REMOTE_CLASSES, shares_of
 from fastopt.driver import Driver, warn_of
 from fastopt.early_stopping import EarlyStopping
-from fastopt.jit import Floats, Integers, frozen
+from fastopt.jit import Floats, Integers
 from fastopt.losses import loss_name, resolve_loss
 from fastopt.losses.protocol import Loss, Targets, targets
 from fastopt.options import Options
 from fastopt.penalties import Penalty
 from fastopt.problem import Problem
 from fastopt.progress import Progress
+from fastopt.remote.recipes import is_remote, reduced
+from fastopt.remote.vectors import per_row
 from fastopt.result import Result, linear_scores
 from fastopt.solvers.base import Solver
 from fastopt.threads import Threads
@@ -57,10 +62,11 @@ class MultiOutput(ManyTargets):
     def __init__(
         self, X: Any, Y: ArrayLike, loss: str | Loss = "squared", penalty: Penalty | None = None, **options: Any
     ) -> None:
-        self._table = table = as_numbers(Y, "Y").copy(order="F")
+        if is_dask(X):
+            X, Y, options = _on_blocks(X, Y, options)
+        self._table = table = per_row(_own_table, Y)
         if table.ndim != 2 or not table.shape[1]:
             raise ValueError(f"Y must have a column for each target, but its shape is {table.shape}")
-        checked_vector(table, "Y", table.shape)
         super().__init__(X, table.shape[1], loss, penalty, **options)
         for k in range(1, len(self)):
             try:
@@ -80,8 +86,10 @@ class OneVsRest(ManyTargets):
     ) -> None:
         if targets(resolve_loss(loss)) is not Targets.SIGNS:
             raise ValueError(f"OneVsRest needs a loss on two classes, not the {loss_name(resolve_loss(loss))} loss")
-        labels = checked_labels(y)
-        counted = normalised_weights(options.get("sample_weight"), labels.size) > 0
+        if is_dask(X):
+            X, y, options = _on_blocks(X, y, options)
+        labels, weights = per_row(checked_labels, y), options.get("sample_weight")
+        counted = (shares_of(weights, X) if is_remote(X) else normalised_weights(weights, labels.size)) > 0
         self.classes, self.codes = coded_labels(labels, counted)
         if self.classes.size < 2:
             raise ValueError(f"y must hold at least two labels on rows of positive weight, but it has {self.classes}")
@@ -91,7 +99,20 @@ class OneVsRest(ManyTargets):
         return self.codes == k
 
 
+def _on_blocks(X: Any, y: Any, options: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
+    X, y, weights, offset = BlockMatrix.of(X, y=y, **{name: options.get(name) for name in ("sample_weight", "offset")})
+    return X, y, options | {"sample_weight": weights, "offset": offset}
+
+
+def _own_table(Y: ArrayLike) -> NDArray[Any]:
+    table = as_numbers(Y, "Y").copy(order="F")
+    if table.ndim == 2:
+        checked_vector(table, "Y", table.shape)
+    return table
+
+
 def checked_labels(y: ArrayLike) -> NDArray[Any]:
+    refuse_dask(y, "y")
     labels = np.asarray(y)
     if labels.ndim != 1 or not labels.size:
         raise ValueError(f"y must hold one label for each row, but its shape is {labels.shape}")
@@ -112,18 +133,39 @@ def _missing(labels: NDArray[Any]) -> NDArray[np.bool_]:
 
 def coded_labels(labels: NDArray[Any], counted: NDArray[np.bool_] | None = None) -> tuple[NDArray[Any], Integers]:
     """The sorted labels of the counted rows, and each row's place among them, which is past the end for any other."""
+    if is_remote(labels):
+        classes = reduced(_union, _classes_of, labels, counted)
+        return classes, per_row(_places_among, classes, labels)
     seen = labels if counted is None else labels[counted]
     if labels.dtype == object:  # hashing is far faster than sorting objects
         classes = np.sort(np.fromiter(set(seen), object))
-        place_of = dict.fromkeys(labels, classes.size) | {label: k for k, label in enumerate(classes)}
-        return classes, np.fromiter(map(place_of.get, labels), np.intp, labels.size)
+        return classes, _places_among(classes, labels)
     if labels.dtype.kind in "biuf" and (low := seen.min()) < (high := seen.max()):
         is_high = labels == high
         if (is_high | (labels == low)).all():
             return np.array([low, high]), is_high.astype(np.intp)
     classes = np.unique(seen)
+    return classes, _places_among(classes, labels)
+
+
+def _places_among(classes: NDArray[Any], labels: NDArray[Any]) -> Integers:
+    if object in (labels.dtype, classes.dtype):
+        place_of = dict.fromkeys(labels, classes.size) | {label: k for k, label in enumerate(classes)}
+        return np.fromiter(map(place_of.get, labels), np.intp, labels.size)
     places = np.searchsorted(classes, labels).clip(max=classes.size - 1)
-    return classes, np.where(classes[places] == labels, places, classes.size)
+    return np.where(classes[places] == labels, places, classes.size)
+
+
+def _classes_of(labels: NDArray[Any], counted: NDArray[np.bool_] | None) -> NDArray[Any]:
+    """One block's."""
+    seen = labels if counted is None else labels[counted]
+    return _union(coded_labels(seen)[0] if seen.size else seen, seen[:0])
+
+
+def _union(classes: NDArray[Any], others: NDArray[Any]) -> NDArray[Any]:
+    if (union := np.union1d(classes, others)).size > MAX_REMOTE_CLASSES:
+        raise ValueError(f"y must hold at most {MAX_REMOTE_CLASSES:,} different labels on Dask")
+    return union
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -156,15 +198,18 @@ class ManyResults:
     def __repr__(self) -> str:
         return f"<ManyResults: {len(self.results)} targets, converged={self.converged}>"
 
+    @by_block
     def predict_scores(self, X: Any, offset: ArrayLike | None = None) -> Floats:
         """X·coef + intercept + offset, with one offset for each row."""
         scores = linear_scores(X, self.coef, self.intercept)
         return scores if offset is None else scores + checked_vector(offset, "offset", scores.shape[:1])[:, None]
 
+    @by_block
     def predict(self, X: Any, offset: ArrayLike | None = None) -> NDArray[Any]:
         """The label with the highest score, or for many outputs each one's prediction."""
         return self.from_scores(self.predict_scores(X, offset))
 
+    @by_block
     def predict_proba(self, X: Any, offset: ArrayLike | None = None) -> Floats:
         """Each target's probability of its positive label; scaled to sum to one if they are one against the rest."""
         return self.probabilities(self.predict_scores(X, offset))
@@ -215,7 +260,7 @@ def solve_each(
         result = driver.solve(solver, start)
         result = callback.conclude(result) if isinstance(callback, EarlyStopping) else result
         # Keeping every dual would take memory of order rows × targets.
-        return dataclasses.replace(result, dual=None), driver.complaint
+        return result.without_dual(), driver.complaint
 
     results, complaints = zip(*in_parallel(solve_one, n_tasks, settings, "targets"), strict=True)
     return results, complaints
@@ -253,7 +298,7 @@ def share_of(settings: Options, n_jobs: int) -> Threads:
 def reweighted(problem: Problem, weights: ArrayLike) -> Problem:
     """The same matrix under other weights, which must be zero wherever the problem's own are."""
     other = copy.copy(problem)
-    other.samples = problem.samples._replace(weights=frozen(normalised_weights(weights, problem.n_rows)))
+    other.samples = problem.samples._replace(weights=shares_of(weights, problem.matrix))
     return other
 
 
@@ -262,6 +307,6 @@ def backend_beside(shared: CpuBackend, problem: Problem) -> CpuBackend:
     if problem.samples.weights is shared.samples.weights:
         return shared.with_samples(problem.samples)
     backend = problem.backend(shared.threads)
-    if problem.matrix is shared.matrix:
+    if problem.matrix is shared.matrix and problem.place == "cpu":
         backend.share_columns(shared)
     return backend

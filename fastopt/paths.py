@@ -187,7 +187,7 @@ def path(
     """
     check_type(problem, "problem", Problem)
     check_has_strength(problem)
-    settings, solver = Options.of(options, "path"), resolve_solver(solver, problem)
+    settings, solver = Options.of(options, "path"), resolve_solver(solver, problem, problem.place)
     backend, each = problem.backend(Threads.of(settings.n_threads)), dataclasses.replace(settings, progress=False)
     start: Iterate | None = None
     if strengths is None:

@@ -2,16 +2,18 @@
 
 import copy
 import functools
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastopt.backends.base import Backend
+from fastopt.backends.cluster import DaskBackend
 from fastopt.backends.cpu import CpuBackend, Samples
-from fastopt.checks import checked_flag, checked_vector, normalised_weights
+from fastopt.checks import checked_flag, checked_vector, is_dask
+from fastopt.data.blocks import BlockMatrix
 from fastopt.data.scaling import centred, standardized
-from fastopt.data.targets import coded_targets
+from fastopt.data.targets import coded_targets, shares_of
 from fastopt.data.validation import checked_matrix
 from fastopt.jit import Floats, frozen
 from fastopt.losses import Multinomial, loss_name, resolve_loss
@@ -21,7 +23,23 @@ from fastopt.losses.verification import verified
 from fastopt.penalties import Box, Penalty, check_penalty
 from fastopt.penalties.protocol import feasible, is_quadratic, is_separable, resting_point
 from fastopt.penalties.separable import uniform
+from fastopt.remote.recipes import gathered, is_remote, summed
+from fastopt.remote.vectors import RowVector, per_row
 from fastopt.threads import Threads
+
+
+def _block_offset(offset: Any, score_shape: tuple[int, ...]) -> Floats:
+    return checked_vector(offset, "offset", (len(offset), *score_shape))
+
+
+def _count(y: Floats, *others: Any) -> int:
+    return y.size
+
+
+def _targets_to_try(y: Floats, weights: Floats, most: int) -> Floats:
+    """The targets that count, or their ends and about so many between."""
+    y = y if weights.all() else y[weights > 0]
+    return np.r_[y.min(), y[:: y.size // most], y.max()] if y.size > most else y
 
 
 class Problem:
@@ -29,7 +47,8 @@ class Problem:
 
     Args:
         X: A SciPy sparse matrix or array, or a dense array, with one row a sample. It is used in place where it can
-            be, and must not change while the problem is in use.
+            be, and must not change while the problem is in use. Or a Dask array of such blocks, which stay on
+            their workers; y, the weights and the offset may then be Dask arrays too.
         y: One target a row. Two-class losses take the labels ±1 or 0/1, and the multinomial loss 0, ..., K − 1.
         loss: A name, a loss with parameters such as `Quantile(0.9)`, or a `CustomLoss`.
         penalty: `L1`, `L2`, `ElasticNet`, `Box`, `GroupLasso`, a `SeparablePenalty`, a `VectorPenalty` or None.
@@ -55,12 +74,15 @@ class Problem:
         threads = Threads.of(None)
         self.loss = resolve_loss(loss)
         self.fit_intercept = checked_flag(fit_intercept, "fit_intercept")
-        self.matrix = checked_matrix(X, threads)
+        if is_dask(X):
+            X, y, sample_weight, offset = BlockMatrix.of(X, y=y, sample_weight=sample_weight, offset=offset)
+        matrix: Any = X if isinstance(X, BlockMatrix) else checked_matrix(X, threads)
+        self.matrix = matrix
         self.n_rows, self.n_features = self.matrix.shape
         if not self.n_rows:
             raise ValueError(f"X must have at least one row, but its shape is {self.matrix.shape}")
-        self._take_targets(y, frozen(normalised_weights(sample_weight, self.n_rows)))
-        self.offset = None if offset is None else checked_vector(offset, "offset", (self.n_rows, *self.score_shape))
+        self._take_targets(y, shares_of(sample_weight, self.matrix))
+        self.offset = None if offset is None else self._checked_offset(offset)
         self.standardize = checked_flag(standardize, "standardize")
         if standardize:
             self.matrix = standardized(self.matrix, self.samples.weights, threads, keep_shifts=self.fit_intercept)
@@ -68,16 +90,33 @@ class Problem:
             self.matrix = centred(self.matrix, self.samples.weights, threads)
         self._column_factors = self.matrix.affine.factors if self.matrix.affine and standardize else None
         self._take_penalty(penalty)
+        self._finish_checks()
+
+    @property
+    def place(self) -> str:
+        """Where the data is: "cpu" for this process, or "dask"."""
+        return "dask" if isinstance(self.matrix, BlockMatrix) else "cpu"
+
+    def _checked_offset(self, offset: Any) -> Floats:
+        if self.place == "cpu":
+            return checked_vector(offset, "offset", (self.n_rows, *self.score_shape))
+        return cast(Floats, RowVector((self.n_rows * width(self.loss),), _block_offset, offset, self.score_shape))
+
+    def _finish_checks(self) -> None:
+        """A block's vectors are checked when they are first used, which must not wait for a solve."""
+        if self.place == "dask":
+            summed(_count, *self.samples, self.offset)
 
     def _take_targets(self, y: ArrayLike, weights: Floats) -> None:
         coded, self.classes = coded_targets(y, targets(self.loss), weights)
-        self.samples = Samples(frozen(coded), weights)
+        self.samples = Samples(per_row(frozen, coded), weights)
         self.score_shape: tuple[int, ...] = ()
         if targets(self.loss) is Targets.CLASSES:
-            self.loss = Multinomial(int(coded.max()) + 1)
+            self.loss = Multinomial(len(cast(Any, self.classes)))
             self.score_shape = (width(self.loss),)
         elif isinstance(self.loss, Adapted):
-            self.loss = verified(self.loss, coded if weights.all() else coded[weights > 0])
+            tried = gathered(_targets_to_try, coded, weights, self.n_rows if self.place == "cpu" else 16)
+            self.loss = verified(self.loss, np.concatenate([*tried.values()]))
 
     def _take_penalty(self, penalty: Penalty | None) -> None:
         check_penalty(penalty)
@@ -101,14 +140,18 @@ class Problem:
 
     def with_targets(self, y: ArrayLike) -> "Problem":
         """The same matrix, weights and penalty with other targets. Only those are checked."""
+        if self.place == "dask" and not is_remote(y):
+            raise TypeError("a problem on Dask cannot take other targets; make another, or a MultiOutput or OneVsRest")
         other = copy.copy(self)
         other._take_targets(y, self.samples.weights)
+        other._finish_checks()
         if other.score_shape != self.score_shape:
             raise ValueError(f"y must have the problem's {width(self.loss)} classes, but it has {width(other.loss)}")
         return other
 
-    def backend(self, threads: Threads) -> CpuBackend:
-        return CpuBackend(self.matrix, self.samples, self.offset, self.loss, self.fit_intercept, threads)
+    def backend(self, threads: Threads) -> Any:
+        kind = DaskBackend if self.place == "dask" else CpuBackend
+        return kind(self.matrix, self.samples, self.offset, self.loss, self.fit_intercept, threads)
 
     def null_point(self, backend: Backend) -> Floats:
         """The coefficients with the least penalty, with the intercept that suits them."""

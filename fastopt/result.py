@@ -1,12 +1,13 @@
 """What a solve returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastopt.checks import checked_vector
+from fastopt.data.predictions import by_block
 from fastopt.data.validation import checked_matrix
 from fastopt.jit import Floats
 from fastopt.losses import loss_name
@@ -46,7 +47,7 @@ class Result:
     history: History
     loss: Loss = None
     classes: NDArray[Any] | None = None
-    dual: Floats | None = None  # each row's dual value, from which a warm start resumes
+    dual: Floats | None = None  # each row's dual value, from which a warm start resumes; None on Dask
     state: dict[str, Any] | None = None  # the same for a stream
     validation_losses: Floats | None = None  # at each check after the first
 
@@ -65,6 +66,10 @@ class Result:
             f"status={self.status.value!r}, epochs={self.history.epochs[-1]:.0f}>"
         )
 
+    def without_dual(self) -> "Result":
+        return replace(self, dual=None)
+
+    @by_block
     def predict_scores(self, X: Any, offset: ArrayLike | None = None) -> Floats:
         """X·coef + intercept + offset."""
         if self.loss is None:
@@ -74,10 +79,12 @@ class Result:
             scores if offset is None else scores + checked_vector(offset, "offset", scores.shape).reshape(scores.shape)
         )
 
+    @by_block
     def predict(self, X: Any, offset: ArrayLike | None = None) -> NDArray[Any]:
         """Labels, coded as they were in training; or for a regression the fitted mean or quantile."""
         return self.from_scores(self.predict_scores(X, offset))
 
+    @by_block
     def predict_proba(self, X: Any, offset: ArrayLike | None = None) -> Floats:
         """The probability of each label, in the order of `classes`."""
         return self.probabilities(self.predict_scores(X, offset))

@@ -1,6 +1,7 @@
 """Fitted linear models in files: a ZIP of one JSON header and NumPy arrays, with no pickle. See docs/files.md."""
 
 import dataclasses
+import functools
 import io
 import json
 import math
@@ -12,7 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import fastopt
-from fastopt.checks import check_type, checked_count
+from fastopt.checks import check_type, checked_count, is_dask
+from fastopt.data.predictions import mapped
 from fastopt.data.validation import canonical_rows
 from fastopt.files.atomic import FilePath, checked_path, replacing
 from fastopt.files.dataset import guessed_base, only_columns
@@ -80,9 +82,15 @@ class Model:
             )
         if self.columns is None:
             return X
-        if (rows := canonical_rows(X)).shape[1] != self.n_features:
-            raise ValueError(f"X must have the model's {self.n_features} columns, but it has {rows.shape[1]}")
-        return only_columns(rows, self.columns)
+        if is_dask(X):
+            return mapped(functools.partial(_narrowed, self.n_features, self.columns), X)
+        return _narrowed(self.n_features, self.columns, X)
+
+
+def _narrowed(n_features: int, columns: Integers, X: Any) -> Any:
+    if (rows := canonical_rows(X)).shape[1] != n_features:
+        raise ValueError(f"X must have the model's {n_features} columns, but it has {rows.shape[1]}")
+    return only_columns(rows, columns)
 
 
 def save_model(

@@ -1,12 +1,14 @@
 """`fastopt fit`: from a data file to a saved model."""
 
 import argparse
+import contextlib
 import dataclasses
 import time
 from typing import Any
 
 import numpy as np
 
+from fastopt.cli.cluster import add_cluster_options, connected, input_files, load_shards
 from fastopt.cli.inputs import add_data_options, load
 from fastopt.cli.output import NOT_CONVERGED, add_command, check_output, label_text, report, size_of, with_flags
 from fastopt.cli.setting import (
@@ -31,6 +33,7 @@ def register(commands: Any) -> None:
     parser = add_command(commands, "fit", "fit a linear model, and certify it", example, run)
     parser.add_argument("-o", "--output", metavar="MODEL", help="where to save the model")
     add_data_options(parser)
+    add_cluster_options(parser)
     add_problem_options(parser).add_argument(
         "--cv", type=int, nargs="?", const=5, metavar="FOLDS", help="choose the strength by cross-validation (5 folds)"
     )
@@ -51,18 +54,22 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    check_output(arguments.output, arguments.data, arguments.labels, arguments.weights)
+    check_output(arguments.output, *input_files(arguments), arguments.labels, arguments.weights)
     check_penalty_options(arguments)
     given = vars(arguments) | {"n_threads": arguments.threads}
     names = "tol", "seed", "max_epochs", "max_seconds", "n_threads", "progress"
     options = {name: given[name] for name in names if given[name] is not None}
     Options.of(options, "fit")
+    with connected(arguments.scheduler) if arguments.scheduler else contextlib.nullcontext():
+        return _fit(arguments, options)
 
+
+def _fit(arguments: argparse.Namespace, options: dict[str, Any]) -> int:
     began = time.perf_counter()
-    data = load(arguments)
+    data = load_shards(arguments) if arguments.scheduler else load(arguments)
     loaded = time.perf_counter()
-    problem, classes, columns, strength = setting_of(arguments, data)
-    size, size_in_words = size_of(data.X)
+    problem, classes, columns, strength, n_entries = setting_of(arguments, data)
+    size, size_in_words = size_of(data.X, n_entries)
     facts: dict[str, Any] = size | {"index_base": data.index_base, "classes": classes}
     lines = {"data": f"{size_in_words}, read in {loaded - began:.2f} s"}
     if classes is not None:

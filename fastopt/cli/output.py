@@ -53,8 +53,8 @@ def label_text(label: Any) -> str:
     return json.dumps(text) if _CONTROL.search(text) else text
 
 
-def size_of(X: Any) -> tuple[dict[str, int], str]:
-    size = {"rows": X.shape[0], "columns": X.shape[1], "entries": X.nnz}
+def size_of(X: Any, n_entries: int | None = None) -> tuple[dict[str, int], str]:
+    size = {"rows": X.shape[0], "columns": X.shape[1], "entries": X.nnz if n_entries is None else n_entries}
     return size, ", ".join(f"{count:,} {name}" for name, count in size.items())
 
 

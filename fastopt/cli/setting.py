@@ -7,17 +7,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastopt.checks import MAX_MAGNITUDE, checked_number, checked_vector, normalised_weights
+from fastopt.checks import MAX_MAGNITUDE, checked_number, checked_vector, is_dask, normalised_weights
+from fastopt.cli.cluster import without_empty_columns
 from fastopt.cli.inputs import as_numeric, classes_in, read_column, value_of
 from fastopt.cli.output import label_text
+from fastopt.data.blocks import BlockMatrix
 from fastopt.data.validation import canonical_rows
 from fastopt.files.dataset import Dataset, only_columns
 from fastopt.jit import Floats, Integers
 from fastopt.losses import LOSSES, loss_name, resolve_loss
 from fastopt.losses.protocol import Loss, Targets, targets
-from fastopt.many import OneVsRest
+from fastopt.many import OneVsRest, coded_labels
 from fastopt.penalties import L1, L2, Box, ElasticNet, Penalty
 from fastopt.problem import Problem
+from fastopt.remote.recipes import is_remote
+from fastopt.remote.vectors import looked_up, masses_of
 from fastopt.solvers import SOLVERS
 from fastopt.solvers.base import Solver
 
@@ -31,6 +35,7 @@ class Setting(NamedTuple):
     classes: NDArray[Any] | None  # the labels as the data has them
     columns: Integers | None  # those that the problem has, if not all
     strength: float | None
+    n_entries: int
 
 
 def add_problem_options(parser: Any) -> Any:
@@ -98,11 +103,16 @@ def check_penalty_options(arguments: argparse.Namespace) -> None:
 def setting_of(arguments: argparse.Namespace, data: Dataset) -> Setting:
     y: NDArray[Any]
     (X, y), loss, classes, columns = data, arguments.loss, None, None
-    if not X.nnz:
+    if is_dask(X):
+        X, y = BlockMatrix.of(X, y=y)
+    if not (n_entries := X.n_entries if is_remote(X) else X.nnz):
         raise ValueError(f"{arguments.data} has labels but no features")
-    if X.shape[1] > max(X.nnz, _NARROW):  # hashed features, most of which never occur
-        X = only_columns(X := canonical_rows(X), columns := np.unique(X.indices))
-    weights = np.ones(y.size)
+    if X.shape[1] > max(n_entries, _NARROW):  # hashed features, most of which never occur
+        if is_remote(X):
+            X, y, columns = without_empty_columns(data, X)
+        else:
+            X = only_columns(X := canonical_rows(X), columns := np.unique(X.indices))
+    weights = X.ones() if is_remote(X) else np.ones(y.size)
     if arguments.weights:
         column = as_numeric(read_column(arguments.weights, y.size), arguments.weights)
         weights = checked_vector(column, "--weights", y.shape)
@@ -111,7 +121,7 @@ def setting_of(arguments: argparse.Namespace, data: Dataset) -> Setting:
         classes, y, weights = _coded(y, weights, arguments.class_weights, loss)
     elif arguments.class_weights:
         raise ValueError(f"--class-weights needs a loss on labels, not the {loss_name(loss)} loss")
-    else:
+    elif not is_remote(y):
         y = as_numeric(y, arguments.labels)
     strength = arguments.strength
     if strength is None:
@@ -119,7 +129,7 @@ def setting_of(arguments: argparse.Namespace, data: Dataset) -> Setting:
     options = {"fit_intercept": not arguments.no_intercept, "standardize": arguments.standardize}
     kind = OneVsRest if targets(loss) is Targets.SIGNS and len(classes) > 2 else Problem  # type: ignore[arg-type]
     problem = kind(X, y, loss, _penalty(arguments, strength), sample_weight=weights, **options)
-    return Setting(problem, classes, columns, None if arguments.penalty == "none" else float(strength))
+    return Setting(problem, classes, columns, None if arguments.penalty == "none" else float(strength), n_entries)
 
 
 def l1_share(arguments: argparse.Namespace) -> float:
@@ -139,14 +149,14 @@ def _penalty(arguments: argparse.Namespace, strength: float) -> Penalty | None:
 
 def _coded(y: NDArray[Any], weights: Floats, wanted: str | None, loss: Loss) -> tuple[NDArray[Any], Integers, Floats]:
     """The labels that have any weight, each row's place among them, and each row's weight times its class's."""
-    labels, codes = classes_in(y)
+    labels, codes = coded_labels(y) if is_remote(y) else classes_in(y)
     is_fractional = labels.dtype.kind == "f" and (labels != np.round(labels)).any()
     if labels.size > 2 and (is_fractional or labels.size > max(y.size / 2, 20)):
         raise ValueError(
             f"the {loss_name(loss)} loss takes classes, but the {labels.size:,} different labels look like "
             "measurements; for a regression, give --loss squared or another such loss"
         )
-    masses, factors = np.bincount(codes, weights), np.ones(labels.size)
+    masses, factors = masses_of(codes, weights, labels.size), np.ones(labels.size)
     if wanted == "balanced":
         np.divide(masses.sum() / np.count_nonzero(masses), masses, out=factors, where=masses > 0)
     elif wanted:
@@ -158,4 +168,4 @@ def _coded(y: NDArray[Any], weights: Floats, wanted: str | None, loss: Loss) -> 
             factors[k] = checked_number(_value(factor), f"the weight of class {label}", 0, MAX_MAGNITUDE)
     if np.count_nonzero(kept := masses * factors > 0) < 2:
         raise ValueError(f"the {loss_name(loss)} loss needs at least two labels on rows of positive weight")
-    return labels[kept], np.where(kept, np.cumsum(kept) - 1, 0)[codes], weights * factors[codes]
+    return labels[kept], looked_up(np.where(kept, np.cumsum(kept) - 1, 0), codes), weights * looked_up(factors, codes)

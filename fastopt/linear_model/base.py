@@ -18,10 +18,12 @@ from sklearn.utils.validation import check_is_fitted
 
 import fastopt.result
 from fastopt.certificate import Iterate, penalty_of
-from fastopt.checks import checked_count, checked_flag
+from fastopt.checks import checked_count, checked_flag, is_dask
+from fastopt.data.predictions import by_block
 from fastopt.jit import Floats
-from fastopt.linear_model.inputs import features
-from fastopt.linear_model.parameters import seed_of, threads_of
+from fastopt.linear_model.block_scores import accuracy, explained, squared_error
+from fastopt.linear_model.inputs import features, on_blocks
+from fastopt.linear_model.parameters import our_solver, seed_of, threads_of
 from fastopt.linear_model.scores import scores_of
 from fastopt.many import Task, solve_each
 from fastopt.options import Options
@@ -51,7 +53,10 @@ class LinearModel(BaseEstimator):
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model. If that fails or is interrupted, the estimator stays as it was."""
         with self._all_or_nothing():
-            self._fit(features(self, X, reset=True), y, sample_weight)
+            if is_dask(X):
+                self._fit(*on_blocks(self, X, y, sample_weight))
+            else:
+                self._fit(features(self, X, reset=True), y, sample_weight)
         return self
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
@@ -170,6 +175,8 @@ class Solved(LinearModel):
         problem_at: Callable[[int], Problem] | None = None, start: Model | None = None, **changes: Any,
     ) -> None:  # fmt: skip
         earlier = self._earlier_model(first.n_features, first.score_shape[0] if first.score_shape else n_targets)
+        if first.place == "dask" and our_solver(self.solver) == "auto":
+            solver = "auto"  # `dual` chooses among solvers that need single rows or columns
 
         def task_at(k: int) -> Task:
             problem = problem_at(k) if problem_at else first
@@ -195,22 +202,35 @@ class Regressor(RegressorMixin, LinearModel):
     def _shaped(self, coef: Floats, intercept: Floats) -> tuple[Any, Any]:
         return (coef[:, 0], float(intercept[0])) if intercept.size == 1 else (coef.T, intercept)
 
+    @by_block
     def predict(self, X: Any) -> Floats:
         """The fitted value for each row."""
         return self._scores(X)
+
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """R², averaged over the targets."""
+        if is_dask(X):
+            return explained(squared_error, self, X, y, sample_weight)
+        return super().score(X, y, sample_weight)
 
 
 class Classifier(ClassifierMixin, LinearModel):
     classes_: NDArray[Any]
 
+    @by_block
     def decision_function(self, X: Any) -> Floats:
         """Each class's score; or with two classes, that of `classes_[1]`."""
         return self._scores(X)
 
+    @by_block
     def predict(self, X: Any) -> NDArray[Any]:
         """The label with the highest score."""
         codes = likeliest(self._scores(X))
         return self.classes_[codes]
+
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The accuracy."""
+        return accuracy(self, X, y, sample_weight) if is_dask(X) else super().score(X, y, sample_weight)
 
 
 def likeliest(scores: Floats) -> NDArray[np.intp]:

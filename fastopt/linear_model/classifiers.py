@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from fastopt.checks import check_choice, checked_number
+from fastopt.data.predictions import by_block
 from fastopt.jit import Floats
 from fastopt.linear_model.base import Classifier, Solved, Sparsifiable
 from fastopt.linear_model.inputs import Labels, total
@@ -35,11 +36,13 @@ class LogisticModel(Sparsifiable, Classifier, Solved):
         """A shift of all the classes' intercepts changes nothing, so they are made to sum to zero."""
         return coef.T, intercept - intercept.mean() * (intercept.size > 1)
 
+    @by_block
     def predict_proba(self, X: Any) -> Floats:
         """The probability of each of `classes_`."""
         scores = self._scores(X)
         return special.softmax(scores, axis=1) if scores.ndim == 2 else special.expit(np.c_[-scores, scores])
 
+    @by_block
     def predict_log_proba(self, X: Any) -> Floats:
         """The logarithm of `predict_proba`, which stays finite where that underflows."""
         return log_probabilities(self._scores(X))

@@ -8,13 +8,22 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
-from fastopt.checks import MAX_MAGNITUDE, as_numbers, checked_number, checked_vector, require
+from fastopt.checks import MAX_MAGNITUDE, as_numbers, checked_number, checked_vector, is_dask, total_weight
+from fastopt.data.blocks import BlockMatrix
+from fastopt.data.predictions import blank_row
+from fastopt.data.targets import checked_row_weights
 from fastopt.jit import Floats, Integers
 from fastopt.many import checked_labels, coded_labels
+from fastopt.remote.recipes import is_remote
+from fastopt.remote.vectors import looked_up, masses_of, per_row
 
 
 def features(estimator: Any, X: Any, reset: bool) -> Any:
     """X as an array or a sparse matrix. Its width and column names are noted if `reset`, and otherwise compared."""
+    if is_dask(X):
+        raise TypeError(
+            f"{type(estimator).__name__} would gather the Dask collection X in one process here; pass X.compute()"
+        )
     matrix = X
     # SciPy's conversions trust a sparse matrix's indices, so one must reach the engine as it is.
     is_plain = sp.issparse(X) or type(X) is np.ndarray or np.ma.is_masked(X)
@@ -26,11 +35,24 @@ def features(estimator: Any, X: Any, reset: bool) -> Any:
     return matrix
 
 
+def on_blocks(estimator: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Any, ...]:
+    """For a fit on Dask: X's blocks, and the other two beside them."""
+    is_one_number = sample_weight is not None and not is_dask(sample_weight) and not np.ndim(sample_weight)
+    matrix, y, weights = BlockMatrix.of(X, y=y, sample_weight=None if is_one_number else sample_weight)
+    validate_data(estimator, blank_row(X), skip_check_array=True)
+    return matrix, y, matrix.ones() * sample_weight if is_one_number else weights
+
+
 def _column(y: Any, n_rows: int, may_be_many: bool = False) -> Any:
     if y is None:
         raise ValueError("this estimator requires y to be passed, but the target y is None")
-    if sp.issparse(y) or np.ma.is_masked(y):
-        as_numbers(y, "y")  # refuses both
+    if is_remote(y):
+        if y.ndim == 2 and not may_be_many:
+            column_or_1d(np.zeros((1, y.shape[1])), warn=True)
+            return y[:, 0]
+        return y
+    if sp.issparse(y) or np.ma.is_masked(y) or is_dask(y):
+        as_numbers(y, "y")  # refuses all three
     array = np.asarray(y)
     if array.dtype.kind == "c":
         raise ValueError("Complex data not supported: y must be real")
@@ -42,23 +64,23 @@ def _column(y: Any, n_rows: int, may_be_many: bool = False) -> Any:
 
 
 def real_targets(y: Any, n_rows: int, may_be_many: bool = False) -> Floats:
-    array = as_numbers(_column(y, n_rows, may_be_many), "y")
+    return per_row(_real, _column(y, n_rows, may_be_many))
+
+
+def _real(y: Any) -> Floats:
+    array = as_numbers(y, "y")
     return array if array.ndim == 1 else checked_vector(array, "y", array.shape).reshape(array.shape)
 
 
 def row_weights(sample_weight: Any, n_rows: int) -> Floats | None:
     if sample_weight is None:
         return None
-    given = as_numbers(sample_weight, "sample_weight")
-    weights = checked_vector(given if given.ndim else np.full(n_rows, given), "sample_weight", (n_rows,))
-    require(weights >= 0, weights, "sample_weight", "must not be negative")
-    return weights
+    given = per_row(as_numbers, sample_weight, "sample_weight")
+    return checked_row_weights(given if given.ndim else np.full(n_rows, given), n_rows)
 
 
 def total(weights: Floats | None, n_rows: int) -> float:
-    if weights is not None and not weights.any():
-        raise ValueError("sample_weight is zero for every row")
-    return float(n_rows if weights is None else weights.sum())
+    return float(n_rows) if weights is None else total_weight(weights)
 
 
 class Labels(NamedTuple):
@@ -77,10 +99,10 @@ class Labels(NamedTuple):
         classes, codes = _coded(y, n_rows)
         factors = None if class_weight == "balanced" else _factors(class_weight, classes)
         if weights is not None or class_weight is not None:
-            masses = np.bincount(codes, weights, classes.size)
+            masses = masses_of(codes, weights, classes.size)
             if not (kept := masses * (1 if factors is None else factors) > 0).all():
-                weights = np.where(kept[codes], 1.0 if weights is None else weights, 0.0)
-                classes, codes = classes[kept], (np.cumsum(kept) - 1).clip(min=0)[codes]
+                weights = looked_up(1.0 * kept, codes) * (1.0 if weights is None else weights)
+                classes, codes = classes[kept], looked_up((np.cumsum(kept) - 1).clip(min=0), codes)
                 masses, factors = masses[kept], None if factors is None else factors[kept]
             factors = masses.mean() / masses if class_weight == "balanced" else factors
         _check_count(classes, "y, on rows of positive weight,")
@@ -116,12 +138,12 @@ class Labels(NamedTuple):
             return self.sample_weight
         if k is not None and self.n_targets > 1:
             factors = np.where(np.arange(factors.size) == k, factors, factors > 0)
-        return factors[self.codes] * (1.0 if self.sample_weight is None else self.sample_weight)
+        return looked_up(factors, self.codes) * (1.0 if self.sample_weight is None else self.sample_weight)
 
 
 def _coded(y: Any, n_rows: int) -> tuple[NDArray[Any], Integers]:
     try:
-        classes, codes = coded_labels(checked_labels(_column(y, n_rows)))
+        classes, codes = coded_labels(per_row(checked_labels, _column(y, n_rows)))
     except TypeError as fault:
         raise TypeError(f"y must hold labels that can be sorted: {fault}") from None
     if odd := [label for label in classes.tolist() if isinstance(label, float) and not label.is_integer()]:

@@ -49,7 +49,7 @@ class LeastSquares(Regressor, Solved):
             return (first.with_targets(Y[:, k]) if k else first).with_penalty(penalties[k])
 
         is_warm = self._earlier_model(first.n_features, len(penalties)) is not None
-        start = None if is_warm else self._from_gram(first, Y, penalties, **changes)
+        start = None if is_warm or first.place == "dask" else self._from_gram(first, Y, penalties, **changes)
         self._solve_all(first, our_solver(self.solver), len(penalties), problem_at, start, **changes)
 
     def _from_gram(self, whole: Problem, Y: Floats, penalties: list[Penalty], **changes: Any) -> Model | None:
@@ -76,8 +76,8 @@ class _ManyTargets(LeastSquares):
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
         y, weights = real_targets(y, X.shape[0], may_be_many=True), row_weights(sample_weight, X.shape[0])
-        Y = y.reshape(len(y), -1)
-        penalties = self._penalties(Y.shape[1], total(weights, len(y)))
+        Y = y if y.ndim == 2 else y[:, None]
+        penalties = self._penalties(Y.shape[1], total(weights, X.shape[0]))
         self._solve_targets(self._problem(X, Y[:, 0], weights), Y, penalties)
         if y.ndim == 2:
             self.intercept_ = np.atleast_1d(self.intercept_)
