@@ -47,7 +47,8 @@ def test_kernels_match_the_cpu_in_the_simulator_and_compile(tmp_path):
 @needs_numba_cuda
 def test_the_error_says_what_is_missing():
     script = """
-import types, pytest, fastopt as fo
+import pytest, fastopt as fo
+from types import SimpleNamespace as Stub
 from fastopt.backends.cuda.runtime import cuda
 from numba.cuda.cudadrv.driver import CudaAPIError, CudaSupportError
 
@@ -63,7 +64,7 @@ def check(kind, message):
 check(RuntimeError, "found no (GPU|working NVIDIA driver)")
 cuda.current_context = failing(CudaSupportError("Error at driver init: Call to cuInit results in CUDA_ERROR_NO_DEVICE"))
 check(RuntimeError, "found no GPU")
-cuda.current_context = lambda: types.SimpleNamespace(get_memory_info=lambda: (0, 8e9))
+cuda.current_context = lambda: Stub(device=Stub(id=0), get_memory_info=lambda: (0, 8e9))
 cuda.device_array = failing(CudaAPIError(2, "CUDA_ERROR_OUT_OF_MEMORY"))
 check(MemoryError, "too little GPU memory.* 0 of 8,000 MB is free")
 """

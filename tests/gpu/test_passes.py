@@ -2,6 +2,8 @@
 
 import gc
 import operator
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -136,3 +138,24 @@ def test_a_matrix_is_uploaded_once_and_dropped_with_its_problem():
     del task
     gc.collect()
     assert len(cuda_backend._uploaded) == before
+
+
+def test_vectors_of_ever_new_sizes_are_not_all_kept():
+    device = Device()
+    buffers = [weakref.ref(Vector(device, (size,)).kernel_view.buffer) for size in range(1, 200)]
+    gc.collect()
+    assert 0 < sum(buffer() is not None for buffer in buffers) < 50
+
+
+def test_threads_that_share_a_device_get_their_own_sums(monkeypatch):
+    device, launch = Device(), runtime.launch
+    first, second = (Vector.from_host(device, np.full(5, value)) for value in (1.0, 2.0))
+
+    def launch_and_let_another_in(*args):
+        launch(*args)
+        monkeypatch.undo()
+        with ThreadPoolExecutor(1) as pool:
+            assert pool.submit(second.sum).result() == 10
+
+    monkeypatch.setattr(runtime, "launch", launch_and_let_another_in)
+    assert first.sum() == 5

@@ -25,8 +25,8 @@ from fastopt.losses.protocol import Loss, row_derivative
 # Solvers are written for NumPy's arrays, which a `Vector` stands in for.
 Array = Any
 
-# A matrix is uploaded once, for as long as a problem holds it.
-_uploaded: "weakref.WeakKeyDictionary[Matrix, DeviceMatrix]" = weakref.WeakKeyDictionary()
+# A matrix is uploaded once to each GPU, for as long as a problem holds it.
+_uploaded: "weakref.WeakKeyDictionary[Matrix, dict[int, DeviceMatrix]]" = weakref.WeakKeyDictionary()
 
 
 class _Slopes(NamedTuple):
@@ -73,9 +73,9 @@ class CudaBackend(Backend):
     def __init__(self, host: CpuBackend) -> None:
         super().__init__(host.matrix.shape, host.n_entries, host.largest_norm, host.loss, host.fit_intercept)
         self._host, self.device = host, Device()
-        if host.matrix not in _uploaded:
-            _uploaded[host.matrix] = DeviceMatrix(host.matrix)
-        self.matrix, self._weights = _uploaded[host.matrix], self.from_host(host.samples.weights)
+        if self.device.gpu not in (copies := _uploaded.setdefault(host.matrix, {})):
+            copies[self.device.gpu] = DeviceMatrix(host.matrix)
+        self.matrix, self._weights = copies[self.device.gpu], self.from_host(host.samples.weights)
         self._y = self.from_host(host.samples.y)
         self.samples = Samples(self._y.kernel_view.buffer, self._weights.kernel_view.buffer)
         self.offset = None if host.offset is None else self.from_host(host.offset.ravel())

@@ -1,6 +1,6 @@
 """One solve's memory on the GPU, and the CPU's loops run there with a thread for every few elements or rows."""
 
-import collections
+import contextlib
 import functools
 import math
 import typing
@@ -18,6 +18,8 @@ from fastopt.backends.cuda.runtime import block_total, device_function, place, t
 # Enough to fill a large GPU. Each block sends back its own part of a sum.
 MOST_BLOCKS = 2 if runtime.SIMULATED else 512
 _MOST_RESULTS = 3
+# More sizes of vector than a solve has. Idle buffers of any earlier size are freed.
+_POOLED_SIZES = 32
 
 
 def blocks_for(n_threads: int, most: int = MOST_BLOCKS) -> int:
@@ -36,21 +38,22 @@ class Lease:
 
 class Device:
     def __init__(self) -> None:
-        runtime.require_gpu()
-        self._pools: dict[int, list[Any]] = collections.defaultdict(list)
+        self.gpu = runtime.current_gpu()
+        self._pool_of = functools.lru_cache(_POOLED_SIZES)(lambda size: [])
         self._constants: dict[int, tuple[Any, Any]] = {}
-        self._partials = runtime.allocate((MOST_BLOCKS, _MOST_RESULTS), np.float64)
         self.nothing = View(runtime.allocate((1,), np.float64), 0, 0)
 
     def lease(self, size: int) -> Lease:
-        pool = self._pools[size]
-        return Lease(pool, pool.pop() if pool else runtime.allocate((max(size, 1),), np.float64))
+        pool = self._pool_of(size)
+        with contextlib.suppress(IndexError):
+            return Lease(pool, pool.pop())
+        return Lease(pool, runtime.allocate((max(size, 1),), np.float64))
 
     def _constant(self, array: NDArray[Any]) -> Any:
         """A penalty's table, say, which is uploaded once for as long as it lives."""
         known = self._constants.get(id(array))
         if known is None or known[0]() is not array:
-            self._constants = {key: pair for key, pair in self._constants.items() if pair[0]() is not None}
+            self._constants = {key: pair for key, pair in self._constants.copy().items() if pair[0]() is not None}
             known = self._constants[id(array)] = weakref.ref(array), runtime.upload(array)
         return known[1]
 
@@ -69,10 +72,11 @@ class Device:
     def _reduced(
         self, kernel: Callable[..., None], loop: Callable[..., Any], least: bool, size: int, *args: Any
     ) -> Any:
-        self.launch(kernel, n_blocks := blocks_for(size), self._partials, *args)
+        lease = self.lease(MOST_BLOCKS * _MOST_RESULTS)  # its own, since threads may share the device
+        self.launch(kernel, n_blocks := blocks_for(size), lease.buffer, *args)
         if not (n_results := _n_results(loop)):
             return None
-        partials = self._partials.copy_to_host()[:n_blocks, :n_results]
+        partials = lease.buffer.copy_to_host().reshape(-1, _MOST_RESULTS)[:n_blocks, :n_results]
         results = (partials.min(axis=0) if least else partials.sum(axis=0)).tolist()
         return tuple(results) if n_results > 1 else results[0]
 
@@ -89,7 +93,7 @@ def _report(partials: Any, results: tuple[float, ...], n_results: int, least: bo
     for k in range(n_results):
         total = block_total(results[k], least)
         if rank == 0:
-            partials[block, k] = total
+            partials[block * _MOST_RESULTS + k] = total
 
 
 def _named_after(loop: Callable[..., Any], kernel: Callable[..., None]) -> Callable[..., None]:

@@ -20,17 +20,19 @@ SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM", "0") != "0"
 WARP, BLOCK = (4, 8) if SIMULATED else (32, 256)
 # Numba warns of a grid of fewer blocks.
 LEAST_BLOCKS = 1 if SIMULATED else 128
-_NO_DEVICE, _OUT_OF_MEMORY = "CUDA_ERROR_NO_DEVICE", 2
+_LACKS = {"CUDA_ERROR_NO_DEVICE": "no GPU", "before forking": "no GPU in a forked process; start it with 'spawn'"}
+_OUT_OF_MEMORY = 2
 
 
-def require_gpu() -> None:
+def current_gpu() -> int:
+    """The number of this thread's GPU, or an error that says why it has none."""
     if SIMULATED:
-        return
+        return 0
     try:
-        cuda.current_context()
+        return int(cuda.current_context().device.id)
     except Exception as fault:  # the bindings and Numba each have their own errors
         reason = " ".join(str(fault).split())
-        lack = "no GPU" if _NO_DEVICE in reason else "no working NVIDIA driver"
+        lack = next((lack for sign, lack in _LACKS.items() if sign in reason), "no working NVIDIA driver")
         raise RuntimeError(f"device='cuda' found {lack}: {reason}") from fault
 
 
