@@ -23,7 +23,7 @@ from fastopt.cross_validation import cross_validate
 from fastopt.driver import solve
 from fastopt.losses import loss_name
 from fastopt.many import OneVsRest, solve_many
-from fastopt.options import Options
+from fastopt.options import DEVICES, Options
 from fastopt.result import Result
 from fastopt.saved import Model, save_model
 
@@ -46,6 +46,7 @@ def register(commands: Any) -> None:
         "data needs a looser --tol)",
     )  # fmt: skip
     group.add_argument("--max-seconds", type=float, metavar="S", help="a limit on each solve")
+    group.add_argument("--device", choices=DEVICES, default="cpu", help="cuda is an NVIDIA GPU (default: cpu)")
     group.add_argument("--seed", type=int, default=0, help="for the order of the rows, and the folds (default: 0)")
     group.add_argument(
         "--cv-metric", choices=("auto", "loss", "error"), default="auto",
@@ -57,7 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
     check_output(arguments.output, *input_files(arguments), arguments.labels, arguments.weights)
     check_penalty_options(arguments)
     given = vars(arguments) | {"n_threads": arguments.threads}
-    names = "tol", "seed", "max_epochs", "max_seconds", "n_threads", "progress"
+    names = "tol", "seed", "max_epochs", "max_seconds", "n_threads", "progress", "device"
     options = {name: given[name] for name in names if given[name] is not None}
     Options.of(options, "fit")
     with connected(arguments.scheduler) if arguments.scheduler else contextlib.nullcontext():

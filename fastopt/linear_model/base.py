@@ -169,13 +169,17 @@ class Solved(LinearModel):
     """An estimator that any of the solvers can take to its optimum."""
 
     solver: str | Solver = "auto"
+    device: str = "cpu"
+
+    def _options(self, **changes: Any) -> Options:
+        return super()._options(device=self.device, **changes)
 
     def _solve_all(
         self, first: Problem, solver: str | Solver, n_targets: int = 1,
         problem_at: Callable[[int], Problem] | None = None, start: Model | None = None, **changes: Any,
     ) -> None:  # fmt: skip
         earlier = self._earlier_model(first.n_features, first.score_shape[0] if first.score_shape else n_targets)
-        if first.place == "dask" and our_solver(self.solver) == "auto":
+        if (first.place, self.device) != ("cpu", "cpu") and our_solver(self.solver) == "auto":
             solver = "auto"  # `dual` chooses among solvers that need single rows or columns
 
         def task_at(k: int) -> Task:

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from fastopt.jit import Floats
+from fastopt.elementary import clip
+from fastopt.jit import Floats, elementwise, frozen
 from fastopt.vectors import combine, dot
 
 Mask = Any
@@ -33,15 +34,43 @@ class Terms(NamedTuple):
 
     def slopes(self, w: Floats, gradient: Floats) -> Floats:
         """The subgradient nearest zero, where the smooth part has this gradient."""
-        rising = np.where(w < self.upper, gradient + np.where(w >= 0, self.l1, -self.l1), 0.0)
-        falling = np.where(w > self.lower, gradient + np.where(w > 0, self.l1, -self.l1), 0.0)
-        return np.minimum(rising, 0.0) + np.maximum(falling, 0.0)
+        _slopes(*self, frozen(w), gradient, slopes := np.zeros_like(w))
+        return slopes
 
     def box(self, w: Floats, slopes: Floats) -> tuple[Floats, Floats]:
         """The bounds, and zero on the side of it that each coefficient is on or is pulled to."""
-        side = np.where(self.l1 > 0, np.where(w != 0, w, -slopes), 0.0)
-        lowest = np.where(side > 0, np.maximum(self.lower, 0.0), self.lower)
-        return lowest, np.where(side < 0, np.minimum(self.upper, 0.0), self.upper)
+        lowest, highest = self.lower.copy(), self.upper.copy()
+        _keep_to_side(self.l1, frozen(w), slopes, lowest, highest)
+        return lowest, highest
+
+
+@elementwise
+def _slopes(l1: Floats, lower: Floats, upper: Floats, w: Floats, gradient: Floats, out: Floats) -> None:
+    for j in range(w.size):
+        rising = gradient[j] + (l1[j] if w[j] >= 0 else -l1[j]) if w[j] < upper[j] else 0.0
+        falling = gradient[j] + (l1[j] if w[j] > 0 else -l1[j]) if w[j] > lower[j] else 0.0
+        out[j] = clip(rising, -math.inf, 0.0) + clip(falling, 0.0, math.inf)
+
+
+@elementwise
+def _keep_to_side(l1: Floats, w: Floats, slopes: Floats, lowest: Floats, highest: Floats) -> None:
+    for j in range(w.size):
+        side = (w[j] if w[j] != 0 else -slopes[j]) if l1[j] > 0 else 0.0
+        if side > 0:
+            lowest[j] = max(lowest[j], 0.0)
+        elif side < 0:
+            highest[j] = min(highest[j], 0.0)
+
+
+@elementwise
+def _squared_lengths(direction: Floats, least: Floats, most: Floats, diagonal: Floats) -> tuple[float, float]:
+    """Of the direction's part outside these limits, and of all of it."""
+    strayed = travelled = 0.0
+    for j in range(direction.size):
+        beyond = direction[j] - clip(direction[j], least[j], most[j])
+        strayed += beyond * diagonal[j] * beyond
+        travelled += direction[j] * diagonal[j] * direction[j]
+    return strayed, travelled
 
 
 class Quadratic(Protocol):
@@ -94,8 +123,7 @@ def _descend(
         combine(direction, 1, norm / curvature, search)
         combine(total_response, 1, norm / curvature, response)
         combine(residual, 1, -norm / curvature, np.where(face, response, 0.0))
-        beyond = direction - np.minimum(np.maximum(direction, least), most)
-        strayed, travelled = (dot(part * quadratic.diagonal, part) for part in (beyond, direction))
+        strayed, travelled = _squared_lengths(direction, least, most, quadratic.diagonal)
         if strayed > _OUTSIDE * travelled or quadratic.is_spent():
             break
         preconditioned, previous = solve(residual), norm

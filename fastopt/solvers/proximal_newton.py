@@ -72,7 +72,7 @@ class _Explicit:
     """The model's matrix in NumPy."""
 
     def __init__(self, context: Context, matrix: Floats) -> None:
-        self._context, self._matrix, self.diagonal = context, matrix, matrix.diagonal()
+        self._context, self._matrix, self.diagonal = context, matrix, matrix.diagonal().copy()
         self._n_products = self.n_faces = 0
 
     def product(self, v: Floats) -> Floats:

@@ -39,7 +39,7 @@ class Lease:
 class Device:
     def __init__(self) -> None:
         self.gpu = runtime.current_gpu()
-        self._pool_of = functools.lru_cache(_POOLED_SIZES)(lambda size: [])
+        self._pool_of: Callable[[int], list[Any]] = functools.lru_cache(_POOLED_SIZES)(lambda size: [])
         self._constants: dict[int, tuple[Any, Any]] = {}
         self.nothing = View(runtime.allocate((1,), np.float64), 0, 0)
 
