@@ -2,13 +2,14 @@
 
 import contextlib
 import functools
+import gc
 import hashlib
 import os
 import pickle
 import re
 import sys
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -16,6 +17,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import caching, cgutils, config, errors, serialize, types
+from numba.core.typing import templates
 from numba.extending import intrinsic, overload, overload_method
 from numpy.typing import NDArray
 
@@ -39,10 +41,32 @@ signed: Callable[[Any], int] = cast(Any, np.int64)
 double: Callable[[Any], float] = cast(Any, np.float64)
 
 
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """The compiler makes objects by the million, and collecting them as it goes takes a tenth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+class _ForAnyCaller(dict[Any, Any]):
+    """An overload's compiled bodies. Numba's key ends in the caller's flags, which ours do not inherit."""
+
+    def __getitem__(self, key: Any) -> Any:
+        return super().__getitem__(key[:3])
+
+    def __setitem__(self, key: Any, body: Any) -> None:
+        super().__setitem__(key[:3], body)
+
+
 def kernel(function: Function) -> Function:
     """Compile an entry point that Python calls: it releases the GIL and is cached on disk."""
     dispatcher = numba.njit(function, nogil=True, **_LOOPS)
-    dispatcher._cache = _DiskCache(function)
+    dispatcher._cache, dispatcher.compile = _DiskCache(function), _uncollected()(dispatcher.compile)
     return cast(Function, dispatcher)
 
 
@@ -132,6 +156,7 @@ def method(default: Function, allocates: bool = False) -> Function:
 
 def _compile_as(function: Callable[..., Any], choose: Callable[..., Any], options: dict[str, Any]) -> None:
     overload(function, jit_options=options | {"forceinline": True}, strict=False)(choose)
+    templates.builtin_registry.functions[-1]._impl_cache = _ForAnyCaller()
 
 
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
