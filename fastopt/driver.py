@@ -183,7 +183,10 @@ class Driver(Loop):
         problem, latest = self.problem, self.latest
         coef, intercept = problem.model_at(latest.x)
         dual = None if problem.score_shape else frozen(latest.dual)
-        return self._result_of(status, coef, intercept, loss=problem.loss, classes=problem.classes, dual=dual)
+        return self._result_of(
+            status, coef, intercept, loss=problem.loss, classes=problem.classes, dual=dual,
+            index_base=problem.index_base,
+        )  # fmt: skip
 
 
 class FunctionDriver(Loop):

@@ -12,6 +12,7 @@ from fastopt.checks import checked_flag, checked_vector, normalised_weights
 from fastopt.data.scaling import centred, standardized
 from fastopt.data.targets import coded_targets
 from fastopt.data.validation import checked_matrix
+from fastopt.files.dataset import base_of
 from fastopt.jit import Floats, frozen
 from fastopt.losses import Multinomial, loss_name, resolve_loss
 from fastopt.losses.custom import Adapted
@@ -39,6 +40,8 @@ class Problem:
             the original units.
     """
 
+    index_base: int | None = None
+
     def __init__(
         self,
         X: Any,
@@ -55,7 +58,7 @@ class Problem:
         self.loss = resolve_loss(loss)
         self.fit_intercept = checked_flag(fit_intercept, "fit_intercept")
         self.matrix = checked_matrix(X, threads)
-        self.n_rows, self.n_features = self.matrix.shape
+        (self.n_rows, self.n_features), self.index_base = self.matrix.shape, base_of(X)
         if not self.n_rows:
             raise ValueError(f"X must have at least one row, but its shape is {self.matrix.shape}")
         self._take_targets(y, frozen(normalised_weights(sample_weight, self.n_rows)))

@@ -15,7 +15,7 @@ import fastopt
 from fastopt.checks import check_type, checked_count
 from fastopt.data.validation import canonical_rows
 from fastopt.files.atomic import FilePath, checked_path, replacing
-from fastopt.files.dataset import guessed_base, only_columns
+from fastopt.files.dataset import check_base, guessed_base, only_columns
 from fastopt.files.json_text import to_json
 from fastopt.jit import Floats, Integers
 from fastopt.losses import LOSSES, loss_name
@@ -71,12 +71,11 @@ class Model:
         return self.result.predict_proba(self.fitted_columns(X), offset)
 
     def fitted_columns(self, X: Any) -> Any:
-        # The width may match by chance. With no base to go by, only an index 0 proves one.
-        if (guess := guessed_base(X)) not in (None, self.index_base or 0):
-            own = "was saved without one" if self.index_base is None else f"has the base {self.index_base}"
+        check_base(X, self.index_base)
+        if self.index_base is None and guessed_base(X):  # with no base to go by, only an index 0 proves one
             raise ValueError(
-                f"the data's index base was guessed to be {guess}, but the model {own}, so its columns may be shifted; "
-                "read or convert it with the training data's (index_base, or --index-base)"
+                "the data's index base was guessed to be 1, but the model was saved without one, so its columns may be "
+                "shifted; read or convert it with the training data's (index_base, or --index-base)"
             )
         if self.columns is None:
             return X
@@ -99,13 +98,13 @@ def save_model(
         path: Any name.
         model: What `solve`, `solve_many` or `load_model` returned.
         classes: The labels to predict, in place of `model.classes` and in their order.
-        index_base: That of the LIBSVM file that it was trained on, so that others are read alike.
+        index_base: That of the LIBSVM file that it was trained on, if the model does not know it.
         notes: Anything that JSON can hold, to keep with it.
     """
     path = checked_path(path)
     check_type(model, "model", Result, ManyResults, Model)
     if not isinstance(model, Model):
-        model = Model(model, len(model.coef))
+        model = Model(model, model.n_features, model.index_base)
     if type(loss := model.results[0].loss) not in LOSSES.values():
         raise TypeError("only a linear model with one of fastopt's losses can be saved; pickle any other result")
     labels = model.classes if classes is None else np.asarray(classes)
@@ -188,7 +187,7 @@ def _model_of(header: dict[str, Any], archive: zipfile.ZipFile) -> Model:
         results.append(Result(
             coef=w, intercept=b, objective=fit["objective"], gap=fit["gap"], status=Status(fit["status"]),
             solver=fit["solver"], history=history, loss=loss, classes=_decoded(fit["classes"]) if many else classes,
-            dual=None,
+            index_base=header["index_base"],
         ))  # fmt: skip
     whole = ManyResults(tuple(results), classes) if many else results[0]
     return Model(whole, header["n_features"], header["index_base"], header["notes"], columns)

@@ -18,8 +18,8 @@ class Dataset(tuple[Any, Floats]):
     @classmethod
     def of(cls, X: Any, y: NDArray[Any], index_base: int | None, is_guess: bool = False) -> "Dataset":
         data = cls((X, y))
-        data.index_base = index_base
-        if is_guess:  # on X, which is all that a model is shown
+        data.index_base = X.index_base = index_base  # on X too, which is all that a problem or a model is shown
+        if is_guess:
             X.guessed_index_base = index_base
         return data
 
@@ -38,7 +38,21 @@ class Dataset(tuple[Any, Floats]):
 
 def guessed_base(X: Any) -> int | None:
     """The index base that X was read with, if nothing but its own file said so."""
-    return getattr(X, "guessed_index_base", None)
+    return getattr(X, "guessed_index_base", None) if sp.issparse(X) else None
+
+
+def base_of(X: Any) -> int | None:
+    """The index base that X was read with, if it came straight from a file."""
+    return getattr(X, "index_base", None) if sp.issparse(X) else None
+
+
+def check_base(X: Any, trained_with: int | None) -> None:
+    """Refuse a guess that is not the training data's base, since the widths may match by chance."""
+    if trained_with is not None and (guess := guessed_base(X)) not in (None, trained_with):
+        raise ValueError(
+            f"the data's index base was guessed to be {guess}, but the model has the base {trained_with}, so its "
+            "columns may be shifted; read or convert it with the training data's (like, index_base, or --index-base)"
+        )
 
 
 def checked_labels(y: Any, X: Any) -> Floats:

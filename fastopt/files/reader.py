@@ -29,7 +29,7 @@ def read_libsvm(
 
     Args:
         source: A file object, or a path. One that ends in .gz, .bz2 or .xz is decompressed.
-        like: The training `Dataset`, or a `Model`, whose columns this file shares. Features beyond those are left out.
+        like: The training `Dataset`, a `Result` or a `Model`, whose columns this file shares. Others are left out.
         index_base: The index of the first column, 0 or 1. By default it is 1 unless the file has an index 0.
         n_features: The number of columns. By default the greatest index is the last.
         dtype: float64 or float32, for X.
@@ -58,7 +58,9 @@ class Reader:
         self.source, self.name, self.dtype = source, name_of(source), np.dtype(dtype)
         if like is not None:
             if not hasattr(like, "index_base"):
-                raise TypeError(f"like must be what read_libsvm or load_model returned, not {type(like).__name__}")
+                raise TypeError(
+                    f"like must be what read_libsvm, solve or load_model returned, not {type(like).__name__}"
+                )
             if n_features is not None:
                 raise ValueError("like sets the number of columns, so n_features cannot be given with it")
             index_base, n_features = like.index_base if index_base is None else index_base, like.n_features

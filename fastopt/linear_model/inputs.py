@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from fastopt.checks import MAX_MAGNITUDE, as_numbers, checked_number, checked_vector, require
+from fastopt.files.dataset import base_of, check_base
 from fastopt.jit import Floats, Integers
 from fastopt.many import checked_labels, coded_labels
 
@@ -23,6 +24,9 @@ def features(estimator: Any, X: Any, reset: bool) -> Any:
             X, accept_sparse=True, dtype=[np.float64, np.float32], ensure_all_finite=False, estimator=estimator
         )
     validate_data(estimator, X, reset=reset, skip_check_array=True)
+    if reset:
+        estimator._index_base = base_of(X)
+    check_base(X, getattr(estimator, "_index_base", None))
     return matrix
 
 
