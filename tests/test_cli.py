@@ -18,6 +18,7 @@ from scipy.stats import mannwhitneyu
 
 import fastopt as fo
 from fastopt.cli import main
+from fastopt.linear_model import LogisticRegression
 
 CASE = random_case("logistic", l2=1 / 120)
 THREE = random_case("multinomial").y.astype(int)
@@ -154,7 +155,7 @@ def test_a_test_file_is_read_with_the_models_base_and_width(run, monkeypatch):
         facts, err = run(f"predict model {data} --give scores --json")
         assert facts["predictions"] == pytest.approx([2 * w[1] + w[3] + b, w[2] + b])
         assert (facts["dropped_entries"], "beyond the model's" in err) == (1, True)
-    fo.save_model("model", model.result)
+    fo.save_model("model", CASE.solve())  # which knows no base
     assert "from 0 or from 1" in run("predict model test.svm", 1)[1]
 
 
@@ -182,6 +183,42 @@ def test_a_wrong_guess_at_the_base_is_refused_though_the_width_matches(run, base
             model.predict(X)
     model.predict(fo.read_libsvm("test.svm", index_base=guess).X)
     run("predict model test.csr", 0 if base == 0 else 1)
+
+
+@pytest.mark.parametrize("base", [0, 1])
+def test_a_fit_knows_its_files_base_and_refuses_a_guess_at_the_other(base):
+    fo.write_libsvm("train.svm", CASE.X, CASE.y, index_base=base)
+    Path("test.svm").write_text(f"1 {1 - base}:1 {8 - base}:1\n")
+    train, guessed = fo.read_libsvm("train.svm"), fo.read_libsvm("test.svm")
+    terms = "logistic", fo.L2(1e-2)
+    result, streamed = fo.solve(problem := fo.Problem(*train, *terms)), fo.solve(fo.Stream([train], *terms))
+    fo.save_model("model", result)
+    fits = [result, streamed, fo.load_model("model"), fo.solve_many(fo.OneVsRest(train.X, THREE, *terms))]
+    fits += [fo.path(problem, n_points=2)[1], fo.cross_validate(problem, folds=2, n_points=2).result]
+    assert guessed.n_features == train.n_features
+    for fit in *fits, LogisticRegression().fit(*train):
+        with pytest.raises(ValueError, match="may be shifted"):
+            fit.predict(guessed.X)
+        assert fit.predict(train.X).shape == (120,)
+    for job in (
+        lambda: fo.solve(problem, validation=guessed),
+        lambda: fo.solve(fo.Stream([train, guessed], *terms)),
+        lambda: fo.solve(fo.Stream([guessed], *terms), warm_start=streamed),
+    ):
+        with pytest.raises(ValueError, match="may be shifted"):
+            job()
+    for fit in fits:
+        assert (fo.read_libsvm("train.svm", like=fit).X != train.X).nnz == 0
+
+
+@pytest.mark.parametrize("pair", [("007", "7"), ("1.1", "1.10"), (str(2**53), str(2**53 + 1))])
+def test_convert_never_merges_labels_that_fit_tells_apart(run, pair):
+    Path("y.txt").write_text("\n".join(pair * 60))
+    assert f"{pair[0]} (line 1) and {pair[1]} (line 2)" in run("convert X.npz X.csr --labels y.txt", 1)[1]
+    assert not Path("X.csr").exists()
+    Path("y.txt").write_text("1\n+1\n2.0\n" * 40)
+    run("convert X.npz X.csr --labels y.txt")
+    assert fo.read_mapped("X.csr").y.tolist() == [1, 1, 2] * 40
 
 
 def test_hashed_features_take_memory_for_those_that_occur(run):

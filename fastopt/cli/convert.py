@@ -4,10 +4,14 @@ import argparse
 import os
 from typing import Any
 
-from fastopt.cli.inputs import add_data_options, as_numeric, kind_of, load, reader_of
+import numpy as np
+from numpy.typing import NDArray
+
+from fastopt.cli.inputs import add_data_options, as_numeric, classes_in, kind_of, load, reader_of
 from fastopt.cli.output import add_command, check_output, label_text, report, size_of
 from fastopt.files.mapped import converted, write_mapped
 from fastopt.files.text import COMPRESSIONS
+from fastopt.jit import Floats
 
 
 def register(commands: Any) -> None:
@@ -28,8 +32,22 @@ def run(arguments: argparse.Namespace) -> int:
         data = converted(reader_of(arguments), path)
     else:
         X, y = load(arguments)
-        data = write_mapped(path, [(X, as_numeric(y, arguments.labels))])
+        data = write_mapped(path, [(X, _as_doubles(y, arguments.labels))])
     (size, size_in_words), n_bytes = size_of(data.X), os.path.getsize(path)
     facts = size | {"index_base": data.index_base, "bytes": n_bytes, "output": path}
     report(arguments, facts, {"data": size_in_words, "written": f"{n_bytes:,} bytes to {label_text(path)}"})
     return 0
+
+
+def _as_doubles(labels: NDArray[Any], path: str) -> Floats:
+    """A mapped file holds nothing else. Labels that `fit` would tell apart must stay apart."""
+    numbers, codes = as_numeric(labels, path).astype(np.float64), classes_in(labels)[1]
+    _, firsts, places = np.unique(numbers, return_index=True, return_inverse=True)
+    if (is_merged := codes != codes[firsts[places]]).any():
+        rows = firsts[places[is_merged.argmax()]], is_merged.argmax()
+        pair = " and ".join(f"{labels[row]} (line {row + 1})" for row in rows)
+        raise ValueError(
+            f"{path}: the labels {pair} would become one number in a mapped file; "
+            "write them alike if they are the same, and otherwise number the classes"
+        )
+    return numbers
