@@ -1,6 +1,7 @@
 """Fast, certified solvers for large sparse empirical risk minimisation."""
 
 from fastopt import datasets, online, theory
+from fastopt.checker import verify_loss
 from fastopt.comparison import Comparison, compare
 from fastopt.cross_validation import CrossValidation, cross_validate
 from fastopt.driver import solve, steps
@@ -12,7 +13,6 @@ from fastopt.files.reader import read_libsvm, read_libsvm_chunks
 from fastopt.files.writer import write_libsvm
 from fastopt.games import GameResult, solve_game
 from fastopt.losses import CustomLoss, EpsilonInsensitive, Huber, Quantile, SquaredEpsilonInsensitive
-from fastopt.losses.verification import verify_loss
 from fastopt.many import ManyResults, MultiOutput, OneVsRest, solve_many
 from fastopt.mirror_maps import CustomMap, Entropy, Euclidean, MirrorMap
 from fastopt.objectives import FiniteSum, Objective, StochasticObjective

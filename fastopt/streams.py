@@ -13,9 +13,11 @@ import numpy as np
 from fastopt.assessment import Assessment
 from fastopt.backends.oracles import drawn_rows
 from fastopt.certificate import penalty_of
+from fastopt.checker import LossChecker
 from fastopt.checks import checked_count, checked_flag, checked_vector
 from fastopt.chunks import Chunk, checked_chunk
 from fastopt.data.scaling import centred
+from fastopt.files.dataset import base_of, check_base
 from fastopt.jit import Floats
 from fastopt.loop import Loop
 from fastopt.losses import Multinomial, loss_name, resolve_loss
@@ -81,7 +83,7 @@ class Learner:
         self.n_scores = width(stream.loss)
         self.start: Floats | None = None  # a warm start
         self.classes: Any = None
-        self._saw_negative = False
+        self._saw_negative, self._checker = False, LossChecker(stream.loss)
         self._waiting: list[Any] = []  # the opening rows, or those that did not fill a batch
         self._opening: dict[str, Any] = {}  # what the opening rows gave
         self._trajectory: Trajectory | None = None
@@ -89,6 +91,7 @@ class Learner:
     def checked(self, given: Any, name: str) -> Chunk:
         """Refuse a bad chunk before anything changes. Return its rows of positive weight."""
         chunk, classes = checked_chunk(given, name, self.stream.loss, self.n_features)
+        self._checker.meet(chunk.y if chunk.weights.all() else chunk.y[chunk.weights > 0])
         if targets(self.stream.loss) is Targets.SIGNS and (chunk.y < 0).any():
             if self._saw_negative and classes is not None and classes[0] != self.classes[0]:
                 raise ValueError(f"in {name}: y has the label {classes[0]}, but earlier chunks had {self.classes[0]}")
@@ -207,18 +210,20 @@ def _missing_targets(loss: Loss, y: Floats) -> Floats:
 
 
 class _StreamRun(BaseRun):
-    def __init__(self, learner: Learner, chunks: Any, threads: Threads) -> None:
+    def __init__(self, learner: Learner, chunks: Any, threads: Threads, index_base: int | None) -> None:
         super().__init__(SGD.name)
         self._learner, self._chunks, self._threads = learner, chunks, threads
         self._last: Chunk | None = None
-        self.is_between_chunks = True
+        self.is_between_chunks, self.index_base = True, index_base
 
     def leap(self, most: int, goal: float) -> tuple[int, float]:
         if (given := next(self._chunks, self)) is self:
             self.ending = Status.EXHAUSTED
             return 0, 1.0
         with interrupt_deferred():
+            check_base(given[0] if isinstance(given, tuple | list) and given else None, self.index_base)
             chunk = self._learner.checked(given, f"chunk {self.passes:.0f}")
+            self.index_base = base_of(given[0]) if self.index_base is None else self.index_base
             self.is_between_chunks, self.passes = False, self.passes + 1
             if chunk.y.size:
                 self._last, self.ending = chunk, None if self._learner.learn(chunk) else Status.DIVERGED
@@ -252,7 +257,7 @@ class StreamDriver(Loop):
             raise ValueError(
                 f"{settings.name} needs all the rows at once, so it cannot take a Stream; use solver='sgd'"
             )
-        chunks = iter(stream.chunks)
+        chunks, index_base = iter(stream.chunks), getattr(warm_start, "index_base", None)
         if isinstance(warm_start, Result):
             state, warm_start = warm_start.state, (warm_start.coef, warm_start.intercept)
         elif warm_start is None or (isinstance(warm_start, tuple) and len(warm_start) == 2):
@@ -274,7 +279,7 @@ class StreamDriver(Loop):
             coef = checked_vector(warm_start[0], "warm_start's coef", (n_features, *self._score_shape))
             intercept = checked_vector(warm_start[1], "warm_start's intercept", self._score_shape)
             learner.start = np.append(coef, intercept * stream.fit_intercept)
-        run = _StreamRun(learner, chunks, Threads.of(self._options.n_threads))
+        run = _StreamRun(learner, chunks, Threads.of(self._options.n_threads), index_base)
         try:
             return self._drive(lambda: run, sys.maxsize)
         except BaseException as fault:  # a stream cannot be replayed, so what it has taught must not be lost
@@ -289,5 +294,6 @@ class StreamDriver(Loop):
         intercept = table[-1] if self._score_shape else float(table[-1])
         state = None if status is Status.DIVERGED else learner.state()
         return self._result_of(
-            status, table[:-1], intercept, loss=self._stream.loss, classes=learner.classes, state=state
-        )
+            status, table[:-1], intercept, loss=self._stream.loss, classes=learner.classes, state=state,
+            index_base=self._run.index_base,
+        )  # fmt: skip

@@ -205,3 +205,34 @@ def test_another_process_loads_the_same_code_and_compiles_other_code(tmp_path):
         return subprocess.check_output([sys.executable, "-c", script], env=environment, text=True).split()
 
     assert [run(1), run(1), run(2)] == [["2", "1"], ["2", "0"], ["4", "1"]]
+
+
+@dataclass
+class Costly(fo.CustomLoss):
+    """A squared loss with a cost for each target. Its derivative is off for targets above the limit."""
+
+    costs: np.ndarray
+    limit: float = math.inf
+    targets = "counts"
+
+    def value(self, y, z):
+        return self.costs[int(y)] * (z - y) ** 2
+
+    def derivative(self, y, z):
+        return self.costs[int(y)] * 2 * (z - y) + (y > self.limit)
+
+
+def test_streams_and_online_learners_check_a_loss_as_targets_arrive():
+    X, low, loss = random_case().X, np.arange(120.0) % 2, Costly(np.ones(9), limit=5.0)
+    with pytest.raises(ValueError, match="derivative does not match value") as refusal:
+        fo.solve(fo.Stream([(X, low), (X, low + 7)], loss))
+    np.testing.assert_array_equal(refusal.value.result.coef, fo.solve(fo.Stream([(X, low)], loss)).coef)
+    learner = fo.online.OnlineGradientDescent(8, loss=loss)
+    with pytest.raises(ValueError, match="derivative does not match value"):
+        learner.run(X, low + 7)
+    assert learner.rounds == 0
+
+
+def test_an_array_that_is_too_short_for_the_targets_is_refused():
+    with pytest.raises(ValueError, match=r"Costly\.value reads past an array at y=3"):
+        fo.Problem(np.eye(4), [0, 1, 2, 3], Costly(np.ones(3)))

@@ -4,18 +4,17 @@ The certificate rests on these formulas, so every problem does this. The tests a
 meets, kinks and all.
 """
 
+import contextlib
 import functools
 import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from fastopt.checks import as_numbers, check_type
-from fastopt.data.targets import coded_targets
 from fastopt.elementary import EPSILON
 from fastopt.jit import Floats, kernel
-from fastopt.losses.custom import OPTIONAL, Adapted, CustomLoss, adapted, tabulated
+from fastopt.losses.custom import OPTIONAL, Adapted, tabulated
 from fastopt.losses.protocol import Targets, conjugate, dual_step
 from fastopt.losses.search import searched_dual_step
 from fastopt.user_code import plain_errors
@@ -29,22 +28,6 @@ _PAIRED = 1 + 1e-4
 _SLACK = 1e-10
 
 
-def verify_loss(loss: CustomLoss, y: ArrayLike | None = None) -> dict[str, Any]:
-    """Compare a loss's methods with numerical ones at some of these targets, and raise an error if they differ.
-
-    Return whether it is "smooth", its "largest_curvature", and the methods that are "derived" numerically.
-    """
-    check_type(loss, "loss", CustomLoss)
-    made = adapted(loss)
-    usual = {"real": [-2.5, 0, 0.3, 4], "counts": [0, 1, 7], "signs": [-1, 1]}[loss.targets]
-    given = as_numbers(usual if y is None else y, "y").ravel()
-    if not given.size:
-        raise ValueError("y must hold at least one target")
-    made = verified(made, coded_targets(given, made.targets(), np.ones(given.size))[0])
-    derived = [name for name in OPTIONAL if not hasattr(made.formulas, name)]
-    return {"smooth": made.smooth, "largest_curvature": made.curvature_bound, "derived": derived}
-
-
 def verified(loss: Adapted, y: Floats) -> Adapted:
     """The loss, with what it is like on these targets filled in."""
     levels = np.array([-1.0, 1.0])
@@ -54,6 +37,17 @@ def verified(loss: Adapted, y: Floats) -> Adapted:
     return Adapted(loss.formulas, *_shape(loss.formulas, bool(loss.formulas.source.smooth), tuple(levels)))
 
 
+def _check_indices(source: Any, levels: tuple[float, ...]) -> None:
+    """Compiled code would read past the end of an array that is too short for a target."""
+    for name in "value", "derivative":
+        for y in levels[0], levels[-1]:
+            try:
+                with contextlib.suppress(ArithmeticError, ValueError, TypeError, NameError):
+                    getattr(source, name)(y, 0.0)
+            except IndexError as fault:
+                raise ValueError(f"{type(source).__name__}.{name} reads past an array at y={y:g}: {fault}") from None
+
+
 @functools.lru_cache(64)
 def _shape(formulas: Any, smooth: bool, levels: tuple[float, ...]) -> tuple[bool, float, float, float]:
     unit, largest = float(np.ptp(levels) or abs(levels[0]) or 1.0), max(map(abs, levels))
@@ -61,6 +55,7 @@ def _shape(formulas: Any, smooth: bool, levels: tuple[float, ...]) -> tuple[bool
     # On tiny targets a fault would pass for rounding error.
     y = np.append(levels, np.divide(levels, largest) if 0 < largest < 1e-3 else [])
     with np.errstate(all="ignore"):
+        _check_indices(formulas.source, levels)
         grid = _Grid(loss, y[:, None], unit)
         grid.check_derivative()
         grid.check_sign()

@@ -6,6 +6,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastopt.checker import LossChecker
 from fastopt.checks import MAX_MAGNITUDE, check_choice, check_type, checked_count, checked_number
 from fastopt.data.rows import CsrRows
 from fastopt.data.targets import coded_targets
@@ -80,7 +81,7 @@ class OnlineMirrorDescent(Learner):
         self.size, self.mirror_map, self._given_loss = size, mirror_map, loss
         self._has_targets = loss not in (None, "portfolio")
         self._loss = resolve_loss(loss) if self._has_targets else steps.LogWealth() if loss else steps.Linear()
-        self._geometry, self._sparse_form = mirror_map.bind(size), None
+        self._geometry, self._sparse_form, self._checker = mirror_map.bind(size), None, LossChecker(self._loss)
         if isinstance(mirror_map, Euclidean):
             self._sparse_form = _box_and_l2(self._geometry.penalty)
         self._table, self._tally = np.zeros((len(VECTORS) + 1, size)), np.zeros(len(TALLY))
@@ -103,7 +104,8 @@ class OnlineMirrorDescent(Learner):
             raise ValueError(f"loss={self._given_loss!r} {'needs' if self._has_targets else 'takes no'} targets y")
         if y is None:
             return _NO_TARGET if n_rounds == 1 else frozen(np.zeros(n_rounds))
-        return frozen(coded_targets(y, targets(self._loss), np.empty(n_rounds))[0])
+        self._checker.meet(coded := coded_targets(y, targets(self._loss), np.empty(n_rounds))[0])
+        return frozen(coded)
 
     def _advance(self, rounds: Rounds, y: ArrayLike | None, losses: Floats, points: Floats) -> None:
         """Play all the rounds or none."""
