@@ -98,13 +98,13 @@ class Assessor:
         but vanished, the gradient by comparison with the curvature.
         """
         length = max(_length(x), _length(x - self._objective.x0))
-        step = _PROBE * (length or 1.0) / (_length(gradient) or 1.0)
-        nearby, error, curvature = self._moved(x, gradient, step), 0.0, 0.0
-        if moved := _length(nearby - x):
+        slope, curvature = self._probed(x, gradient, length or 1.0)
+        if slope and not curvature and 0 < length < 1:  # the point may be all but 0, and no measure of distance
+            curvature = self._probed(x, gradient, 1.0)[1]
+        error = 0.0
+        if slope:
             if not self._objective.smooth:
                 return math.inf
-            slope, curvature = moved / step, _length(self.evaluate(nearby)[1] - gradient) / moved
-            curvature = curvature if curvature < math.inf else 0.0
             distance = max(length, math.sqrt(abs(objective) / curvature)) if curvature else length
             vanishing = _ratio(slope, curvature * length)
             exactness = math.sqrt(max(vanishing, _ratio(abs(objective), self._first_size)))
@@ -115,6 +115,14 @@ class Assessor:
         gain = self._hidden_gain(x, objective, gradient, length or 1.0) - curvature * (16 * EPSILON * length) ** 2
         has_vanished = abs(objective) <= self._tol**2 * self._first_size
         return error if has_vanished else max(error, _ratio(gain - 16 * EPSILON * abs(objective), abs(objective)))
+
+    def _probed(self, x: Floats, gradient: Floats, length: float) -> tuple[float, float]:
+        """The slope and the curvature, over a small share of this length."""
+        step = _PROBE * length / (_length(gradient) or 1.0)
+        if not (moved := _length((nearby := self._moved(x, gradient, step)) - x)):
+            return 0.0, 0.0
+        curvature = _length(self.evaluate(nearby)[1] - gradient) / moved if self._objective.smooth else 0.0
+        return moved / step, curvature if curvature < math.inf else 0.0
 
     def _moved(self, x: Floats, direction: Floats, step: float) -> Floats:
         apply_prox(self._penalty, point := x - step * direction, step)

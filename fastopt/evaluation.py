@@ -17,6 +17,7 @@ from fastopt.oracles import estimate
 from fastopt.penalties.protocol import curvature_product, face, feasible
 from fastopt.problem import Problem
 from fastopt.result import Result
+from fastopt.saved import Model
 from fastopt.threads import Threads
 
 # How far outside its constraints rounding may have left a point, relative to its largest coefficient.
@@ -39,8 +40,8 @@ def _batch_gradient(rows: DrawnRows, x: Floats, batch: Integers, out: Floats) ->
 class Evaluator:
     """A problem as functions of a point, in the units of X.
 
-    A point is a `Result`, a tuple (coef, intercept), or a flat vector of `size` numbers: the coefficients, and then the
-    intercepts if they are fitted. Gradients and the Hessian are in that flat layout.
+    A point is a `Result`, a `Model`, a tuple (coef, intercept), or a flat vector of `size` numbers: the coefficients,
+    and then the intercepts if they are fitted. Gradients and the Hessian are in that flat layout.
     """
 
     def __init__(self, problem: Problem, n_threads: int | None = None) -> None:
@@ -53,7 +54,7 @@ class Evaluator:
     def split(self, point: Any) -> tuple[Floats, Any]:
         """The point as (coef, intercept)."""
         problem = self._problem
-        if isinstance(point, Result):
+        if isinstance(point, Result | Model):
             point = point.coef, point.intercept
         if not isinstance(point, tuple):
             x = checked_vector(point, "a flat point", (self.size,))

@@ -21,7 +21,8 @@ from fastopt.status import Status
 
 # SciPy's usual codes. Any other failure is 2.
 _CODES = {Status.GAP: 0, Status.STATIONARY: 0, Status.MAX_EPOCHS: 1, Status.MAX_SECONDS: 1, Status.CALLBACK: 99}
-_DIFFERENCE = 6e-6  # the cube root of the rounding error
+# The cube roots of the rounding errors of float64 and float32. The second is tried if the first shows no change.
+_DIFFERENCES = np.array([6e-6, 5e-3])
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class ScipyMethod:
     def __call__(
         self, fun: Callable[..., Any], x0: Any, args: tuple[Any, ...] = (), *, jac: Any = None, hess: Any = None,
         hessp: Any = None, bounds: Any = None, constraints: Any = (), callback: Callable[..., Any] | None = None,
-        maxiter: int | None = None, disp: bool = False, penalty: Penalty | None = None, smooth: bool = True,
+        maxiter: float | None = None, disp: bool = False, penalty: Penalty | None = None, smooth: bool = True,
         convex: bool = False, **options: Any,
     ) -> Any:  # fmt: skip
         from scipy.optimize import OptimizeResult  # slow to import
@@ -55,12 +56,15 @@ class ScipyMethod:
         gradient = _Counted(jac if callable(jac) else lambda x, *more: _differences(function, x, more, *limits))
         compiled = is_compiled(fun) and is_compiled(jac)  # then so is the loop, and nothing is counted
         pair: Any = (fun, jac) if compiled else (function, gradient)
+        if bounds is not None and not compiled and not _has_fixed_step(self.solver):
+            pair = _kept_inside(function, (), *limits), _kept_inside(gradient, np.shape(x0), *limits)
         penalty = penalty if bounds is None else Box(*limits)
         target = Objective(pair[0], pair[1], x0, penalty, args=args, smooth=smooth, convex=convex)
 
         def summary(result: Result) -> Any:
             return OptimizeResult(x=result.x, fun=result.objective, gap=result.gap, nit=int(result.history.epochs[-1]))
 
+        maxiter = int(maxiter) if isinstance(maxiter, float) and maxiter.is_integer() else maxiter  # as in 1e4
         given = {"max_epochs": maxiter, "callback": callback and _adapted(callback, summary)} | options
         driver = FunctionDriver(target, Options.of(given, "ScipyMethod"))
         answer = summary(result := driver.solve(self.solver, None))
@@ -83,6 +87,10 @@ class _Counted:
         return self._function(*args)
 
 
+def _has_fixed_step(solver: str | Solver) -> bool:
+    return getattr(solver, "step", None) not in (None, "backtracking")
+
+
 def _limits(bounds: Any, size: int) -> tuple[Floats, Floats]:
     """From a `Bounds`, or pairs in which None is no bound."""
     ends: Any
@@ -96,14 +104,33 @@ def _limits(bounds: Any, size: int) -> tuple[Floats, Floats]:
     return np.broadcast_to(ends[0], size), np.broadcast_to(ends[1], size)
 
 
+def _kept_inside(function: _Counted, shape: tuple[int, ...], lower: Floats, upper: Floats) -> Callable[..., Any]:
+    """SciPy's methods never call a function outside its bounds. A NaN there makes `fista` drop its momentum."""
+    return lambda x, *args: np.full(shape, np.nan) if ((x < lower) | (x > upper)).any() else function(x, *args)
+
+
 def _differences(function: _Counted, x: Floats, args: tuple[Any, ...], lower: Floats, upper: Floats) -> Floats:
-    """Central differences, which do not step over a bound."""
+    """Differences that do not step over a bound. Away from one they are of the fourth order.
+
+    The error of plain central differences would keep a run from ever converging where the optimum is 0.
+    """
+
+    def value(j: int, where: float) -> float:
+        point = x.copy()
+        point[j] = where
+        return np.asarray(function(point, *args), np.float64).item()
+
+    def slope(j: int, reach: float) -> float:
+        below, above = max(x[j] - reach, min(lower[j], x[j])), min(x[j] + reach, max(upper[j], x[j]))
+        return (value(j, above) - value(j, below)) / (above - below) if above > below else 0.0
+
     slopes = np.zeros(x.size)
     for j, here in enumerate(x):
-        reach, below, above = _DIFFERENCE * max(abs(here), 1), x.copy(), x.copy()
-        below[j], above[j] = max(here - reach, min(lower[j], here)), min(here + reach, max(upper[j], here))
-        if width := above[j] - below[j]:
-            slopes[j] = np.asarray(function(above, *args) - function(below, *args)).item() / width
+        for reach in _DIFFERENCES * max(abs(here), 1):
+            if near := slope(j, reach):
+                has_room = lower[j] <= here - 2 * reach and here + 2 * reach <= upper[j]
+                slopes[j] = (4 * near - slope(j, 2 * reach)) / 3 if has_room else near
+                break
     return slopes
 
 

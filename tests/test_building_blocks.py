@@ -106,6 +106,35 @@ def test_minimize_agrees_with_lbfgs(solver, bounds, how):
     np.testing.assert_allclose(ours.jac, theirs.jac, atol=1e-4)
 
 
+@pytest.mark.parametrize("valley", [optimize.rosen, lambda x: np.expm1(optimize.rosen(x) / 100)])
+def test_minimize_reaches_an_optimum_of_zero_by_differences_alone(valley):
+    answer = optimize.minimize(valley, [-1.2, 1], method=fo.ScipyMethod())
+    assert answer.success
+    np.testing.assert_allclose(answer.x, 1, atol=1e-6)
+
+
+def test_minimize_differences_a_function_in_single_precision():
+    answer = optimize.minimize(
+        lambda x: float(np.float32(100 + np.sum((x - 1) ** 2) / 100)), [0, 0], method=fo.ScipyMethod()
+    )
+    assert answer.fun <= 100 * (1 + 1e-6)
+
+
+@pytest.mark.parametrize("solver", ["auto", "gd", "subgradient"])
+def test_minimize_calls_nothing_outside_its_bounds(solver):
+    def root(x):
+        return 1 + math.sqrt(x[0]) ** 3 + x[0] + 5 * (x[1] - x[0] - 1) ** 2
+
+    how = {"bounds": [(0, None), (None, None)], "options": {"maxiter": 2e3}}
+    answer = optimize.minimize(root, [5, -3], method=fo.ScipyMethod(solver), **how)
+    assert answer.fun == pytest.approx(1, abs=1e-2 if solver == "subgradient" else 1e-6)
+
+
+def test_minimize_takes_no_uphill_gradient_for_success():
+    answer = minimize(fo.ScipyMethod(), jac=lambda *given: -bowl_slopes(*given), options={"maxiter": 100})
+    assert not answer.success
+
+
 def test_minimize_takes_callbacks_options_and_compiled_functions():
     def stop(intermediate_result):
         if intermediate_result.nit == 3:
