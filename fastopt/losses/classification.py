@@ -158,8 +158,10 @@ def _largest(z: Floats, at: int, n_classes: int) -> float:
     return top
 
 
-class ModifiedHuber(NamedTuple):
+class ModifiedHuber(SquaredHinge):
     """The squared hinge, which below a margin of −1 goes on as the line −4yz."""
+
+    __slots__ = ()
 
     def value(self, y: float, z: float) -> float:
         miss = clip(1 - y * z, 0.0, 2.0)
@@ -176,15 +178,6 @@ class ModifiedHuber(NamedTuple):
 
     def dual_step(self, y: float, z: float, u: float, q: float) -> float:
         return y * clip(y * (z - y + q * u) / (0.5 + q), -4.0, 0.0)
-
-    def targets(self) -> Targets:
-        return Targets.SIGNS
-
-    def largest_curvature(self) -> float:
-        return 2.0
-
-    def baseline(self, y: Floats, weights: Floats, z: Floats) -> float:
-        return weighted_mean(y - z, weights)
 
 
 class Multinomial(NamedTuple):
