@@ -98,6 +98,8 @@ def plain_errors(formulas: Formulas, **calls: tuple[Any, ...]) -> Iterator[None]
         rules = "numbers, NumPy arrays" if allocates else "numbers, no new arrays"
         for name in filter(dir(formulas).__contains__, calls):
             if cause := jit.why_not_compiled(getattr(type(formulas), name), (formulas, *calls[name]), allocates):
+                if cause.startswith("Unknown attribute"):
+                    rules = f"attributes that are numbers, arrays or plain methods; {rules}"
                 raise TypeError(
                     f"{owner}.{name} cannot be compiled: {cause}. Use {rules}, and the functions that Numba supports"
                 ) from None
@@ -138,7 +140,7 @@ class _Copier:
             name: member
             for kind in reversed(type(source).__mro__)
             for name, member in vars(kind).items()
-            if inspect.isfunction(member) and not name.startswith("__") and not kind.__module__.startswith("fastopt.")
+            if inspect.isfunction(member) and not name.startswith("__")
         }
 
     def method(self, name: str) -> Callable[..., Any]:

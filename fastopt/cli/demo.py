@@ -4,10 +4,13 @@ import argparse
 import time
 from typing import Any
 
-from fastopt import L2, Problem, datasets, solve
+from fastopt import datasets
 from fastopt.cli.fit import outcome
 from fastopt.cli.output import NOT_CONVERGED, add_command, report, size_of
 from fastopt.cli.setting import SOLVER_HELP, parse_solver
+from fastopt.driver import solve
+from fastopt.penalties import L2
+from fastopt.problem import Problem
 
 
 def register(commands: Any) -> None:
