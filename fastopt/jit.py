@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gc
 import hashlib
+import math
 import os
 import pickle
 import re
@@ -66,8 +67,28 @@ class _ForAnyCaller(dict[Any, Any]):
 def kernel(function: Function) -> Function:
     """Compile an entry point that Python calls: it releases the GIL and is cached on disk."""
     dispatcher = numba.njit(function, nogil=True, **_LOOPS)
-    dispatcher._cache, dispatcher.compile = _DiskCache(function), _uncollected()(dispatcher.compile)
+    dispatcher._cache, dispatcher.compile = DiskCache(function), _uncollected()(dispatcher.compile)
     return cast(Function, dispatcher)
+
+
+def elementwise(function: Function, least: bool = False) -> Function:
+    """A kernel that may as well run on interleaved parts of its vectors, as it does where they are on a GPU.
+
+    The parts' results are added up, or the least is taken. Arguments that are not vectors go through `thinned`.
+    """
+    dispatcher = kernel(function)
+    position = list(function.__annotations__.values()).index(Floats)
+
+    @functools.wraps(function)
+    def run(*args: Any) -> Any:
+        if isinstance(vector := args[position], np.ndarray):
+            return dispatcher(*args)
+        if not hasattr(vector, "kernel_view"):  # one kernel calls another, in the GPU's simulator
+            return function(*args)
+        return vector.device.elementwise(function, least, vector.size, args)
+
+    _compile_as(run, lambda *_: function, _LOOPS)
+    return cast(Function, run)
 
 
 def inline(function: Function) -> Function:
@@ -125,14 +146,15 @@ def is_compiled(function: Any) -> bool:
 
 
 def replaces(python_function: Callable[[float], float]) -> Callable[[Function], Function]:
-    """Use the decorated formula in kernels, and `python_function` outside them."""
+    """Use the decorated formula in the CPU's kernels, `math`'s on a GPU, and `python_function` outside kernels."""
 
     def decorate(compiled: Function) -> Function:
         @functools.wraps(compiled)
         def interpreted(x: float) -> float:
             return python_function(x)
 
-        _compile_as(interpreted, lambda *_: compiled, _FORMULAS)
+        native = getattr(math, compiled.__name__)
+        _compile_as(interpreted, lambda *_: compiled, _FORMULAS, lambda *_: lambda x: native(x))
         return cast(Function, interpreted)
 
     return decorate
@@ -150,17 +172,33 @@ def method(default: Function, allocates: bool = False) -> Function:
     def dispatch(owner: Any, *args: Any) -> Any:
         return getattr(type(owner), name, default)(owner, *args)
 
-    _compile_as(dispatch, lambda *args: getattr(args[0].instance_class, name, default), options)
+    _compile_as(dispatch, lambda *args: getattr(getattr(args[0], "instance_class", None), name, default), options)
     return cast(Function, dispatch)
 
 
-def _compile_as(function: Callable[..., Any], choose: Callable[..., Any], options: dict[str, Any]) -> None:
-    overload(function, jit_options=options | {"forceinline": True}, strict=False)(choose)
+# Each function that kernels may call, and what picks its body, until the CUDA target has been told of it.
+UNTAUGHT: list[tuple[Callable[..., Any], Callable[..., Any]]] = []
+
+
+def _compile_as(
+    function: Callable[..., Any], choose: Callable[..., Any], options: dict[str, Any],
+    choose_on_gpu: Callable[..., Any] | None = None,
+) -> None:  # fmt: skip
+    overload(function, jit_options=options | {"forceinline": True}, strict=False, target="cpu")(choose)
     templates.builtin_registry.functions[-1]._impl_cache = _ForAnyCaller()
+    UNTAUGHT.append((function, choose_on_gpu or choose))
+
+
+@method
+def thinned(owner: Any, first: int, stride: int) -> Any:
+    """An argument of an `elementwise` kernel, as it is for the elements first, first + stride, ..."""
+    return owner
 
 
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
     """A read-only view. Writable and read-only arrays would each compile their own kernel."""
+    if not isinstance(array, np.ndarray):
+        return array  # a back end's own vector
     view = array.view(np.ndarray)
     view.setflags(False)  # type: ignore[call-arg]  # the keyword takes twice as long
     return view
@@ -294,28 +332,30 @@ def _is_ours(numba_type: Any) -> bool:
     return isinstance(numba_type, types.Array | types.Number | types.Boolean | types.NoneType)
 
 
-class _DiskCache(caching.NullCache):
+class DiskCache(caching.NullCache):
     """One file for each compiled signature, named after everything that its machine code depends on.
 
     Numba's own cache misses edits to a callee's file and changes of flags, fails at import when no folder is
     writable, and shares an index between concurrent writers.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+    def __init__(
+        self, function: Callable[..., Any], kind: Any = caching.CompileResultCacheImpl, target_version: str = ""
+    ) -> None:
+        self._function, self._kind, self._target_version = function, kind, target_version
         self._name = f"{function.__module__}.{function.__name__}"
 
     @functools.cached_property
     def _format(self) -> Any:
         try:
-            return caching.CompileResultCacheImpl(self._function)
+            return self._kind(self._function)
         except RuntimeError:  # no folder is writable
             return None
 
     def _path(self, signature: Any, codegen: Any) -> Path | None:
         if self._format is None or not all(map(_is_ours, signature)):
             return None
-        versions = sys.version, numba.__version__, np.__version__
+        versions = sys.version, numba.__version__, np.__version__, self._target_version
         variant = digest(signature, codegen.magic_tuple(), versions, config.BOUNDSCHECK, config.OPT)
         return Path(self._format.locator.get_cache_path(), f"{self._name}-{_SOURCE_STAMP}-{variant}.nbc")
 
