@@ -1,6 +1,5 @@
 """How far a point is from the optimum: the duality gap, or stationarity where no dual bound exists."""
 
-import functools
 import math
 from typing import NamedTuple
 
@@ -8,17 +7,10 @@ import numpy as np
 
 from fastopt.backends.base import Backend
 from fastopt.elementary import EPSILON, TINY
-from fastopt.jit import Floats, elementwise, frozen
+from fastopt.jit import Floats, frozen
 from fastopt.losses.protocol import is_smooth
-from fastopt.penalties.protocol import (
-    Regulariser,
-    dual_scales,
-    is_opaque,
-    open_directions,
-    penalty_gap,
-    penalty_value,
-    strength,
-)
+from fastopt.penalties.loops import gap_of, penalty_of, scales_of
+from fastopt.penalties.protocol import Regulariser, open_directions, strength
 from fastopt.status import Status
 from fastopt.vectors import dot
 
@@ -73,36 +65,9 @@ class Certificate(NamedTuple):
         return max(self.partial_gap / self.objective - relative_floor, self.stationarity - _SCORE_ROUNDING, 0.0)
 
 
-@elementwise
-def _penalty_value(penalty: Regulariser, w: Floats) -> float:
-    return penalty_value(penalty, w)
-
-
-@elementwise
-def _penalty_gap(penalty: Regulariser, w: Floats, gradient: Floats, scale: float) -> float:
-    return penalty_gap(penalty, w, gradient, scale)
-
-
-@functools.partial(elementwise, least=True)
-def _dual_scales(penalty: Regulariser, gradient: Floats) -> tuple[float, float]:
-    return dual_scales(penalty, gradient)
-
-
-def penalty_of(penalty: Regulariser, w: Floats) -> float:
-    return (penalty_value if is_opaque(penalty) else _penalty_value)(penalty, frozen(w))
-
-
-def gap_of(penalty: Regulariser, w: Floats, slopes: Floats, scale: float = 1.0) -> float:
-    return (penalty_gap if is_opaque(penalty) else _penalty_gap)(penalty, frozen(w), frozen(slopes), scale)
-
-
-def _scales_of(penalty: Regulariser, slopes: Floats) -> tuple[float, float]:
-    return (dual_scales if is_opaque(penalty) else _dual_scales)(penalty, frozen(slopes))
-
-
 def l1_reach(penalty: Regulariser, slopes: Floats) -> float:
     """The L1 strength as a share of the least that would hold every coefficient still; 1 if there is no L1 part."""
-    return _scales_of(penalty, slopes)[1]
+    return scales_of(penalty, slopes)[1]
 
 
 def certify(backend: Backend, penalty: Regulariser, iterate: Iterate) -> Certificate:
@@ -117,7 +82,7 @@ def certify(backend: Backend, penalty: Regulariser, iterate: Iterate) -> Certifi
     penalised = penalty_of(penalty, w)
     slopes, lost = _without_noise(backend, penalty, w, u, slopes)
     candidates = []
-    for scale in set(_scales_of(penalty, slopes)):
+    for scale in set(scales_of(penalty, slopes)):
         mean_loss, loss_gap, sizes = backend.gap_sums(z, u if scale == 1 else scale * u)
         rounding = 4 * EPSILON * (sizes + penalised) + lost
         gap = max(loss_gap + gap_of(penalty, w, slopes, scale), 0.0) + rounding

@@ -11,15 +11,14 @@ from fastopt.checks import check_type
 from fastopt.jit import Floats, kernel
 from fastopt.mirror_maps.protocol import MirrorMap, euclidean_norm, finite_vector
 from fastopt.penalties.custom import VectorPenalty
+from fastopt.penalties.loops import compiled_value, gap_of, penalty_of
 from fastopt.penalties.protocol import (
     Penalty,
     Regulariser,
     feasible,
     is_equality,
     open_directions,
-    penalty_gap,
-    penalty_value,
-    prox,
+    proximal_step,
     reach,
 )
 from fastopt.penalties.separable import uniform
@@ -28,19 +27,7 @@ from fastopt.vectors import dot
 
 @kernel
 def _descend(penalty: Regulariser, x: Floats, gradient: Floats, eta: float) -> None:
-    for j in range(x.size):
-        x[j] -= eta * gradient[j]
-    prox(penalty, x, eta)
-
-
-@kernel
-def _value(penalty: Regulariser, x: Floats) -> float:
-    return penalty_value(penalty, x)
-
-
-@kernel
-def _gap(penalty: Regulariser, x: Floats, slope: Floats) -> float:
-    return penalty_gap(penalty, x, slope, 1.0)
+    proximal_step(penalty, x, x.size, gradient, eta)
 
 
 @kernel
@@ -68,7 +55,7 @@ class EuclideanGeometry(NamedTuple):
         return _tangent_norm(self.penalty, gradient)
 
     def penalty_at(self, x: Floats) -> float:
-        return _value(self.penalty, x)
+        return compiled_value(self.penalty, x)
 
 
 @dataclass(frozen=True)
@@ -109,4 +96,4 @@ class Euclidean(MirrorMap):
         penalty, point = self.bind(slope.size).penalty, self.start(slope.size)
         if (ways := open_directions(penalty, slope.size)) and np.any(np.where(slope > 0, *ways) & (slope != 0)):
             return -math.inf
-        return dot(slope, point) + _value(penalty, point) - _gap(penalty, point, slope)
+        return dot(slope, point) + penalty_of(penalty, point) - gap_of(penalty, point, slope)

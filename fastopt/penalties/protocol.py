@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastopt.jit import Floats, Integers, kernel, method
+from fastopt.jit import Floats, Integers, formula, kernel, method
 
 Regulariser = Any
 
@@ -56,6 +56,14 @@ def prox(penalty: Regulariser, w: Floats, step: float) -> None:
     """Replace w by the v that minimises step·penalty(v) + ‖v − w‖²/2. For a set, that is the projection."""
     for j in range(w.size):
         w[j] = minimiser(penalty, j, w[j] / step, 1 / step)
+
+
+@formula
+def proximal_step(penalty: Regulariser, x: Floats, n_penalised: int, gradient: Floats, step: float) -> None:
+    """x ← prox(x − step·gradient), where only the first so many entries have a penalty."""
+    for j in range(x.size):
+        x[j] -= step * gradient[j]
+    prox(penalty, x[:n_penalised], step)
 
 
 @kernel

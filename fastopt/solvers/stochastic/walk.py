@@ -8,7 +8,7 @@ import numpy as np
 from fastopt.assessment import fault_of
 from fastopt.jit import Floats, Integers, elementwise, formula, kernel, method, over_user_code, thinned
 from fastopt.oracles import Oracle, add_to, clear, estimate
-from fastopt.penalties.protocol import Regulariser, minimiser, prox, reach
+from fastopt.penalties.protocol import Regulariser, minimiser, proximal_step, reach
 from fastopt.schedules import Schedule
 from fastopt.solvers.stochastic.trajectory import WEIGHT, Trajectory
 from fastopt.status import Status
@@ -75,9 +75,7 @@ class Proximal(NamedTuple):
     n_penalised: int
 
     def move(self, x: Floats, memory: Floats, gradient: Floats, step: float) -> None:
-        for j in range(x.size):
-            x[j] -= step * gradient[j]
-        prox(self.penalty, x[: self.n_penalised], step)
+        proximal_step(self.penalty, x, self.n_penalised, gradient, step)
 
     def squared_distance(self, x: Floats, memory: Floats) -> float:
         total = 0.0
