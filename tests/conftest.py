@@ -1,6 +1,12 @@
 """Settings for the whole run."""
 
 import gc
+import signal
+
+
+def pytest_configure():
+    # A shell's background job ignores SIGINT, and a test that interrupts an endless fit would then never end.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():
