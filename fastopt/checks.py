@@ -25,7 +25,7 @@ def as_numbers(values: Any, name: str) -> NDArray[Any]:
         if array.dtype == object:
             array = array.astype(np.float64)
     except (TypeError, ValueError) as fault:
-        raise ValueError(f"{name} must be an array of numbers: {fault}") from None
+        raise ValueError(f"{name} must be an array of numbers: {fault!s:.160}") from None
     check_real(array.dtype, name)
     return array
 

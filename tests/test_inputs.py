@@ -143,6 +143,8 @@ def test_a_bad_matrix_is_refused_in_fitting_and_predicting(X, message):
         ({"y": [1, 2, 3]}, r"y must have shape \(4,\), but its shape is \(3,\)"),
         ({"y": np.ones((4, 1))}, r"y must have shape \(4,\)"),
         ({"y": [1, np.nan, 0, 1]}, r"y\[1\] is nan"),
+        ({"y": np.array(["a", "b" * 999] * 2, object), "loss": "logistic"}, "words, pass y == the_positive_one"),
+        ({"y": np.array(["b" * 999] * 4, object), "loss": "multinomial"}, r"^.{1,300}return_inverse"),
         ({"y": [0, 1, 2, 1], "loss": "logistic"}, r"labels -1 and 1, or 0 and 1, but y\[2\] is 2"),
         ({"y": [0, 1, -1, 1], "loss": "hinge"}, r"y\[0\] is 0"),
         ({"y": [0, 1, -1, 1], "loss": "poisson"}, r"must not be negative .* y\[2\] is -1"),

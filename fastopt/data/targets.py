@@ -9,6 +9,11 @@ from fastopt.checks import as_numbers, checked_vector, require
 from fastopt.jit import Floats
 from fastopt.losses.protocol import Targets
 
+_RECODING = {
+    Targets.SIGNS: "; for labels that are words, pass y == the_positive_one",
+    Targets.CLASSES: "; for labels that are words, pass the codes from numpy.unique(y, return_inverse=True)",
+}
+
 
 def coded_targets(
     y: Any, kind: Targets, weights: Floats, n_classes: int | None = None
@@ -17,7 +22,10 @@ def coded_targets(
 
     Unless `n_classes` is known, every class must be present.
     """
-    given = as_numbers(y, "y")
+    try:
+        given = as_numbers(y, "y")
+    except (TypeError, ValueError) as fault:
+        raise type(fault)(f"{fault}{_RECODING.get(kind, '')}") from None
     coded = checked_vector(given, "y", weights.shape)
     if kind is Targets.COUNTS:
         require(coded >= 0, given, "y", "must not be negative for a loss on counts")
