@@ -203,7 +203,7 @@ class Driver(Loop):
             loss=problem.loss,
             classes=problem.classes,
             dual=dual,
-            index_base=problem.index_base,
+            origin=problem.origin,
         )
 
 

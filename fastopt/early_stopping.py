@@ -9,7 +9,6 @@ import numpy as np
 
 from fastopt.checks import checked_count
 from fastopt.chunks import checked_chunk
-from fastopt.files.dataset import check_base
 from fastopt.result import Result
 from fastopt.status import Status
 from fastopt.threads import Threads
@@ -31,7 +30,7 @@ class EarlyStopping:
     def __call__(self, result: Result) -> bool:
         if len(result.coef) != self._backend.n_features:
             raise ValueError(f"in validation: X must have the stream's {len(result.coef)} columns")
-        check_base(self._X, result.index_base)
+        result.origin.check(self._X)
         x = np.append(result.coef, result.intercept)
         loss = self._backend.value(self._backend.scores(x))
         if self._best is None or loss < min(self._losses):

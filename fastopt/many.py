@@ -16,7 +16,6 @@ from fastopt.certificate import Iterate
 from fastopt.checks import as_numbers, check_type, checked_vector, normalised_weights
 from fastopt.driver import Driver, warn_of
 from fastopt.early_stopping import EarlyStopping
-from fastopt.files.dataset import check_base
 from fastopt.jit import Floats, Integers, frozen
 from fastopt.losses import loss_name, resolve_loss
 from fastopt.losses.protocol import Loss, Targets, targets
@@ -167,7 +166,7 @@ class ManyResults:
 
     def predict_scores(self, X: Any, offset: ArrayLike | None = None) -> Floats:
         """X·coef + intercept + offset, with one offset for each row."""
-        check_base(X, self.index_base)
+        self.results[0].origin.check(X)
         scores = linear_scores(X, self.coef, self.intercept)
         return scores if offset is None else scores + checked_vector(offset, "offset", scores.shape[:1])[:, None]
 

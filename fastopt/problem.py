@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 from fastopt.backends.base import Backend
 from fastopt.backends.cpu import CpuBackend, Samples
 from fastopt.checks import checked_flag, checked_vector, normalised_weights
+from fastopt.data.origin import Origin
 from fastopt.data.scaling import centred, standardized
 from fastopt.data.targets import coded_targets
 from fastopt.data.validation import checked_matrix
-from fastopt.files.dataset import base_of
 from fastopt.jit import Floats, frozen
 from fastopt.losses import Multinomial, loss_name, resolve_loss
 from fastopt.losses.custom import Adapted
@@ -41,7 +41,7 @@ class Problem:
             the original units.
     """
 
-    index_base: int | None = None
+    origin = Origin()  # for a problem that was pickled without one
 
     def __init__(
         self,
@@ -59,7 +59,7 @@ class Problem:
         self.loss = resolve_loss(loss)
         self.fit_intercept = checked_flag(fit_intercept, "fit_intercept")
         self.matrix = checked_matrix(X, threads)
-        (self.n_rows, self.n_features), self.index_base = self.matrix.shape, base_of(X)
+        (self.n_rows, self.n_features), self.origin = self.matrix.shape, Origin.of(X)
         if not self.n_rows:
             raise ValueError(f"X must have at least one row, but its shape is {self.matrix.shape}")
         self._take_targets(y, frozen(normalised_weights(sample_weight, self.n_rows)))

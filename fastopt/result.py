@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastopt.checks import checked_vector
+from fastopt.data.origin import Origin
 from fastopt.data.validation import checked_matrix
-from fastopt.files.dataset import check_base
 from fastopt.jit import Floats
 from fastopt.losses import loss_name
 from fastopt.losses.protocol import Loss, has_probabilities, mean
@@ -50,7 +50,11 @@ class Result:
     dual: Floats | None = None  # each row's dual value, from which a warm start resumes
     state: dict[str, Any] | None = None  # the same for a stream
     validation_losses: Floats | None = None  # at each check after the first
-    index_base: int | None = None  # of the LIBSVM file that the training matrix came straight from
+    origin: Origin = Origin()  # noqa: RUF009
+
+    @property
+    def index_base(self) -> int | None:
+        return self.origin.index_base
 
     @property
     def n_features(self) -> int:
@@ -75,7 +79,7 @@ class Result:
         """X·coef + intercept + offset."""
         if self.loss is None:
             raise TypeError("this result is a function's minimiser, not a linear model, so it cannot predict")
-        check_base(X, self.index_base)
+        self.origin.check(X)
         scores = linear_scores(X, self.coef, self.intercept)
         return (
             scores if offset is None else scores + checked_vector(offset, "offset", scores.shape).reshape(scores.shape)

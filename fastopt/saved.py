@@ -13,9 +13,11 @@ from numpy.typing import ArrayLike, NDArray
 
 import fastopt
 from fastopt.checks import check_type, checked_count
+from fastopt.cross_validation import CrossValidation
+from fastopt.data.origin import Origin, guessed_base
 from fastopt.data.validation import canonical_rows
 from fastopt.files.atomic import FilePath, checked_path, replacing
-from fastopt.files.dataset import check_base, guessed_base, only_columns
+from fastopt.files.dataset import only_columns
 from fastopt.files.json_text import to_json
 from fastopt.jit import Floats, Integers
 from fastopt.losses import LOSSES, loss_name
@@ -71,7 +73,7 @@ class Model:
         return self.result.predict_proba(self.fitted_columns(X), offset)
 
     def fitted_columns(self, X: Any) -> Any:
-        check_base(X, self.index_base)
+        Origin(self.index_base).check(X)
         if self.index_base is None and guessed_base(X):  # with no base to go by, only an index 0 proves one
             raise ValueError(
                 "the data's index base was guessed to be 1, but the model was saved without one, so its columns may be "
@@ -86,7 +88,7 @@ class Model:
 
 def save_model(
     path: FilePath,
-    model: Result | ManyResults | Model,
+    model: Result | ManyResults | CrossValidation | Model,
     *,
     classes: ArrayLike | None = None,
     index_base: int | None = None,
@@ -96,13 +98,14 @@ def save_model(
 
     Args:
         path: Any name.
-        model: What `solve`, `solve_many` or `load_model` returned.
+        model: What `solve`, `solve_many`, `cross_validate` or `load_model` returned.
         classes: The labels to predict, in place of `model.classes` and in their order.
         index_base: That of the LIBSVM file that it was trained on, if the model does not know it.
         notes: Anything that JSON can hold, to keep with it.
     """
     path = checked_path(path)
-    check_type(model, "model", Result, ManyResults, Model)
+    check_type(model, "model", Result, ManyResults, CrossValidation, Model)
+    model = model.result if isinstance(model, CrossValidation) else model
     if not isinstance(model, Model):
         model = Model(model, model.n_features, model.index_base)
     if type(loss := model.results[0].loss) not in LOSSES.values():
@@ -117,6 +120,7 @@ def save_model(
         "loss": {"name": loss_name(loss), "parameters": loss._asdict()},
         "n_features": model.n_features,
         "index_base": model.index_base if index_base is None else checked_count(index_base, "index_base", 0, 1),
+        "names": model.results[0].origin.names,
         "many": isinstance(model.result, ManyResults),
         "classes": _encoded(labels),
         "fits": [_summary(result) for result in model.results],
@@ -180,6 +184,7 @@ def _model_of(header: dict[str, Any], archive: zipfile.ZipFile) -> Model:
     if (name := header["loss"]["name"]) not in LOSSES:
         raise ValueError(f"this release has no {name} loss; a newer one may")
     loss, results = LOSSES[name](**header["loss"]["parameters"]), []
+    origin = Origin(header["index_base"], tuple(header.get("names", ())))
     parts = zip(coef.T, intercept, strict=True) if many else [(coef, intercept if intercept.ndim else float(intercept))]
     for (w, b), fit in zip(parts, header["fits"], strict=True):
         fit |= {name: math.inf for name in ("objective", "gap") if fit[name] is None}
@@ -187,7 +192,7 @@ def _model_of(header: dict[str, Any], archive: zipfile.ZipFile) -> Model:
         results.append(Result(
             coef=w, intercept=b, objective=fit["objective"], gap=fit["gap"], status=Status(fit["status"]),
             solver=fit["solver"], history=history, loss=loss, classes=_decoded(fit["classes"]) if many else classes,
-            index_base=header["index_base"],
+            origin=origin,
         ))  # fmt: skip
     whole = ManyResults(tuple(results), classes) if many else results[0]
     return Model(whole, header["n_features"], header["index_base"], header["notes"], columns)

@@ -17,8 +17,8 @@ from fastopt.certificate import penalty_of
 from fastopt.checker import LossChecker
 from fastopt.checks import checked_count, checked_flag, checked_vector
 from fastopt.chunks import Chunk, checked_chunk
+from fastopt.data.origin import Origin
 from fastopt.data.scaling import centred
-from fastopt.files.dataset import base_of, check_base
 from fastopt.jit import Floats
 from fastopt.loop import Loop
 from fastopt.losses import Multinomial, loss_name, resolve_loss
@@ -213,20 +213,20 @@ def _missing_targets(loss: Loss, y: Floats) -> Floats:
 
 
 class _StreamRun(BaseRun):
-    def __init__(self, learner: Learner, chunks: Any, threads: Threads, index_base: int | None) -> None:
+    def __init__(self, learner: Learner, chunks: Any, threads: Threads, origin: Origin) -> None:
         super().__init__(SGD.name)
         self._learner, self._chunks, self._threads = learner, chunks, threads
         self._last: Chunk | None = None
-        self.is_between_chunks, self.index_base = True, index_base
+        self.is_between_chunks, self.origin = True, origin
 
     def leap(self, most: int, goal: float) -> tuple[int, float]:
         if (given := next(self._chunks, self)) is self:
             self.ending = Status.EXHAUSTED
             return 0, 1.0
         with interrupt_deferred():
-            check_base(given[0] if isinstance(given, tuple | list) and given else None, self.index_base)
+            self.origin.check(X := given[0] if isinstance(given, tuple | list) and given else None)
             chunk = self._learner.checked(given, f"chunk {self.passes:.0f}")
-            self.index_base = base_of(given[0]) if self.index_base is None else self.index_base
+            self.origin = Origin.of(X) if self.origin == Origin() else self.origin
             self.is_between_chunks, self.passes = False, self.passes + 1
             if chunk.y.size:
                 self._last, self.ending = chunk, None if self._learner.learn(chunk) else Status.DIVERGED
@@ -260,7 +260,7 @@ class StreamDriver(Loop):
             raise ValueError(
                 f"{settings.name} needs all the rows at once, so it cannot take a Stream; use solver='sgd'"
             )
-        chunks, index_base = iter(stream.chunks), getattr(warm_start, "index_base", None)
+        chunks, origin = iter(stream.chunks), getattr(warm_start, "origin", Origin())
         if isinstance(warm_start, Result):
             state, warm_start = warm_start.state, (warm_start.coef, warm_start.intercept)
         elif warm_start is None or (isinstance(warm_start, tuple) and len(warm_start) == 2):
@@ -282,7 +282,7 @@ class StreamDriver(Loop):
             coef = checked_vector(warm_start[0], "warm_start's coef", (n_features, *self._score_shape))
             intercept = checked_vector(warm_start[1], "warm_start's intercept", self._score_shape)
             learner.start = np.append(coef, intercept * stream.fit_intercept)
-        run = _StreamRun(learner, chunks, Threads.of(self._options.n_threads), index_base)
+        run = _StreamRun(learner, chunks, Threads.of(self._options.n_threads), origin)
         try:
             return self._drive(lambda: run, sys.maxsize)
         except BaseException as fault:  # a stream cannot be replayed, so what it has taught must not be lost
@@ -298,5 +298,5 @@ class StreamDriver(Loop):
         state = None if status is Status.DIVERGED else learner.state()
         return self._result_of(
             status, table[:-1], intercept, loss=self._stream.loss, classes=learner.classes, state=state,
-            index_base=self._run.index_base,
+            origin=self._run.origin,
         )  # fmt: skip

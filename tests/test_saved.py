@@ -9,6 +9,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from reference import random_case
 from scipy.special import expit
@@ -147,3 +148,25 @@ def test_saving_keeps_a_link_and_a_private_mode(tmp_path, result):
     fo.save_model(link, result)
     assert (link.is_symlink(), link.stat().st_mode & 0o777) == (True, 0o600)
     np.testing.assert_array_equal(fo.load_model(tmp_path / "model").coef, result.coef)
+
+
+def test_a_data_frame_in_another_order_is_refused_and_other_names_go_by_position(tmp_path):
+    case = random_case(l2=0.1)
+    frame = pd.DataFrame(case.dense, columns=list("abcdefgh"))
+    problem, swapped = case.but(X=frame).problem(), frame[list("abdcefgh")]
+    fo.save_model(tmp_path / "model", result := fo.solve(problem))
+    for fit in result, fo.load_model(tmp_path / "model"), fo.solve_many(fo.MultiOutput(frame, case.y[:, None])):
+        with pytest.raises(ValueError, match="column 2 is 'd', not 'c'"):
+            fit.predict(swapped)
+        for same in frame, frame.rename(columns=str.upper):
+            np.testing.assert_array_equal(fit.predict(same), fit.predict(frame.to_numpy()))
+    with pytest.raises(ValueError, match="another order"):
+        fo.solve(problem, validation=(swapped, case.y))
+    with pytest.raises(ValueError, match="another order"):
+        fo.solve(fo.Stream([(frame, case.y), (swapped, case.y)]))
+
+
+def test_a_cross_validations_choice_is_saved_as_its_result(tmp_path):
+    choice = fo.cross_validate(random_case(l2=1).problem(), folds=2, n_points=2)
+    fo.save_model(tmp_path / "model", choice)
+    np.testing.assert_array_equal(fo.load_model(tmp_path / "model").coef, choice.result.coef)

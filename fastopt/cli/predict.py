@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from fastopt.cli.inputs import add_data_options, as_numeric, kind_of, load, reader_of
 from fastopt.cli.metrics import classification_metrics, regression_metrics
 from fastopt.cli.output import add_command, check_output, label_text, report, say
+from fastopt.data.origin import guessed_base
 from fastopt.data.validation import canonical_rows
 from fastopt.files.atomic import replacing
-from fastopt.files.dataset import Dataset, csr_over, drop_beyond, guessed_base
+from fastopt.files.dataset import Dataset, csr_over, drop_beyond
 from fastopt.files.reader import Chunks
 from fastopt.files.text import compression_of
 from fastopt.files.writer import table_text

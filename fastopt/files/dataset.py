@@ -36,25 +36,6 @@ class Dataset(tuple[Any, Floats]):
         return self.X.shape[1]
 
 
-def guessed_base(X: Any) -> int | None:
-    """The index base that X was read with, if nothing but its own file said so."""
-    return getattr(X, "guessed_index_base", None) if sp.issparse(X) else None
-
-
-def base_of(X: Any) -> int | None:
-    """The index base that X was read with, if it came straight from a file."""
-    return getattr(X, "index_base", None) if sp.issparse(X) else None
-
-
-def check_base(X: Any, trained_with: int | None) -> None:
-    """Refuse a guess that is not the training data's base, since the widths may match by chance."""
-    if trained_with is not None and (guess := guessed_base(X)) not in (None, trained_with):
-        raise ValueError(
-            f"the data's index base was guessed to be {guess}, but the model has the base {trained_with}, so its "
-            "columns may be shifted; read or convert it with the training data's (like, index_base, or --index-base)"
-        )
-
-
 def checked_labels(y: Any, X: Any) -> Floats:
     labels = as_numbers(y, "y").astype(np.float64)
     if labels.shape != X.shape[:1]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from fastopt.checks import MAX_MAGNITUDE, as_numbers, checked_number, checked_vector, require
-from fastopt.files.dataset import base_of, check_base
+from fastopt.data.origin import Origin
 from fastopt.jit import Floats, Integers
 from fastopt.many import checked_labels, coded_labels
 
@@ -25,8 +25,8 @@ def features(estimator: Any, X: Any, reset: bool) -> Any:
         )
     validate_data(estimator, X, reset=reset, skip_check_array=True)
     if reset:
-        estimator._index_base = base_of(X)
-    check_base(X, getattr(estimator, "_index_base", None))
+        estimator._index_base = Origin.of(X).index_base  # scikit-learn keeps the names
+    Origin(getattr(estimator, "_index_base", None)).check(X)
     return matrix
 
 
