@@ -64,10 +64,16 @@ class _ForAnyCaller(dict[Any, Any]):
         super().__setitem__(key[:3], body)
 
 
+def _entry_point(function: Callable[..., Any], options: dict[str, Any]) -> Any:
+    dispatcher = numba.njit(function, nogil=True, **options)
+    dispatcher.compile = _uncollected()(dispatcher.compile)
+    return dispatcher
+
+
 def kernel(function: Function) -> Function:
     """Compile an entry point that Python calls: it releases the GIL and is cached on disk."""
-    dispatcher = numba.njit(function, nogil=True, **_LOOPS)
-    dispatcher._cache, dispatcher.compile = DiskCache(function), _uncollected()(dispatcher.compile)
+    dispatcher = _entry_point(function, _LOOPS)
+    dispatcher._cache = DiskCache(function)
     return cast(Function, dispatcher)
 
 
@@ -137,7 +143,7 @@ def why_not_compiled(function: Callable[..., Any], args: tuple[Any, ...], alloca
 def over_user_code(loop: Function, compiled: bool) -> Function:
     """A kernel's loop in the form that can call the user's functions: compiled afresh with them, or interpreted."""
     source = cast(Any, loop).py_func
-    return numba.njit(source, nogil=True, **_LOOPS | {"_nrt": True}) if compiled else source
+    return _entry_point(source, _LOOPS | {"_nrt": True}) if compiled else source
 
 
 def is_compiled(function: Any) -> bool:

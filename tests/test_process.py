@@ -1,5 +1,6 @@
 """What only a fresh interpreter can show: the compile cache, imports, Ctrl-C and the command."""
 
+import gc
 import os
 import re
 import shutil
@@ -9,9 +10,11 @@ import sys
 import time
 from pathlib import Path
 
+import numba.core.event
 import pytest
 
 import fastopt as fo
+from fastopt import jit
 from fastopt.cli import main
 
 PACKAGE = Path(fo.__file__).parent
@@ -58,6 +61,27 @@ def test_an_install_with_nowhere_to_write_works(install):
     nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME"], str(install / "__pycache__"))
     assert output_of(SOLVE, install.parent, **nowhere).split() == ["True", "4.5"]
     assert not list(install.parent.rglob("*.nbc"))
+
+
+@pytest.mark.parametrize("is_collecting", [False, True])
+def test_a_body_compiles_once_for_all_its_callers_and_the_collector_is_left_as_it_was(is_collecting):
+    @jit.formula
+    def half(x):
+        return x / 2
+
+    @jit.inline
+    def quarter(x):
+        return half(half(x))
+
+    eighth = jit.over_user_code(jit.kernel(lambda x: half(quarter(x))), True)
+    gc.enable() if is_collecting else gc.disable()
+    try:
+        with numba.core.event.install_recorder("numba:compile") as events:
+            assert eighth(8.0) == 1
+        assert gc.isenabled() == is_collecting
+    finally:
+        gc.enable()
+    assert sum(event.is_start for _, event in events.buffer) == 3
 
 
 def test_a_solve_imports_no_extra():
