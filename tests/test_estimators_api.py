@@ -19,6 +19,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
+from threadpoolctl import threadpool_limits
 
 import fastopt as fo
 from fastopt import linear_model as lm
@@ -61,13 +62,14 @@ def test_every_parameter_of_scikit_learns_is_taken_and_column_names_are_checked(
 
 
 @pytest.mark.parametrize("backend", ["threading", "loky"])
+@threadpool_limits.wrap(1, "blas")  # as in the workers, since the last bits of BLAS can depend on its threads
 def test_a_parallel_search_over_pipelines_equals_the_serial_one(backend):
     pipeline = make_pipeline(StandardScaler(), lm.Ridge())
     for kind in KINDS:
         pipeline.steps[-1] = "model", quick(kind)
         grid = {"model__fit_intercept": [True, False]}
         serial = GridSearchCV(pipeline, grid, cv=2, error_score="raise").fit(X, Y)
-        with joblib.parallel_config(backend):
+        with joblib.parallel_config(backend, **{"inner_max_num_threads": 1} if backend == "loky" else {}):
             parallel = clone(serial).set_params(n_jobs=2).fit(X, Y)
         np.testing.assert_array_equal(*(search.cv_results_["mean_test_score"] for search in (serial, parallel)))
         np.testing.assert_array_equal(serial.predict(X), parallel.predict(X))

@@ -121,7 +121,7 @@ def test_an_exact_fit_converges(kind, data, level):
 
 def test_no_penalty():
     y = random_case().y
-    wanted = np.linalg.lstsq(np.c_[X, np.ones(120)], y)[0][:-1]
+    wanted = np.linalg.lstsq(np.c_[X, np.ones(120)], y, rcond=None)[0][:-1]
     for model in (lm.Ridge(0), lm.Lasso(0)):
         assert model.fit(CSR, y).converged_
         assert_allclose(model.coef_, wanted, atol=1e-5)
