@@ -335,7 +335,7 @@ def test_first_order_solvers_fit_and_race(run, solver):
         ("fit train.svm -o -", 1, "name a file"),
         ("fit train.svm --class-weights 7=1", 1, "for the labels -2, 4"),
         ("fit train.svm --class-weights 4=0", 1, "at least two labels"),
-        ("fit train.svm --penalty l1 --solver newton", 1, "newton needs an L2 penalty"),
+        ("fit train.svm --penalty l1 --solver sag", 1, "sag needs an L2 penalty"),
         ("fit train.svm --penalty none --cv", 1, "no strength"),
         ("fit train.svm --tol -1e-3", 1, "tol must be at least 0"),
         ("fit X.npz", 1, "--labels"),
