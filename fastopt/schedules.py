@@ -72,11 +72,12 @@ def schedule_of(step: Step, horizon: int | None) -> Schedule:
         return lambda k: np.full(k.size, step, np.float64)
 
     def checked(k: Floats) -> Floats:
+        numbers = np.resize(k, max(k.size, 2))  # an older NumPy takes an array of one for a number, and warns
         try:
-            given = step(k.copy())
+            given = step(numbers.copy())
         except (TypeError, ValueError):  # it is written for one number at a time
-            given = [step(int(number)) for number in k]
-        steps = np.broadcast_to(as_numbers(given, "the schedule's step"), k.shape).astype(np.float64)
+            given = [step(int(number)) for number in numbers]
+        steps = np.broadcast_to(as_numbers(given, "the schedule's step"), numbers.shape)[: k.size].astype(np.float64)
         if not (valid := (steps >= 1 / MAX_MAGNITUDE) & (steps <= MAX_MAGNITUDE)).all():
             bad = np.argmin(valid)
             raise ValueError(f"the schedule must give positive, finite steps, but step {k[bad]:.0f} is {steps[bad]}")
