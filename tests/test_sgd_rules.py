@@ -101,7 +101,7 @@ class Data:
 
 
 def plain_sgd(data, solver, penalty, orders, gains):
-    batches = np.concatenate(orders).reshape(-1, solver.batch_size)
+    batches = np.concatenate(orders).reshape(-1, solver.batch_size or 1)
     k = np.arange(1, len(batches) + 1)
     match solver.step:
         case fo.Decay(scale=scale, power=power):
