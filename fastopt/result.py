@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastopt.checks import checked_vector
+from fastopt.data.origin import Origin
 from fastopt.data.predictions import by_block
 from fastopt.data.validation import checked_matrix
 from fastopt.jit import Floats
@@ -50,6 +51,15 @@ class Result:
     dual: Floats | None = None  # each row's dual value, from which a warm start resumes; None on Dask
     state: dict[str, Any] | None = None  # the same for a stream
     validation_losses: Floats | None = None  # at each check after the first
+    origin: Origin = Origin()  # noqa: RUF009
+
+    @property
+    def index_base(self) -> int | None:
+        return self.origin.index_base
+
+    @property
+    def n_features(self) -> int:
+        return len(self.coef)
 
     @property
     def x(self) -> Floats:
@@ -74,6 +84,7 @@ class Result:
         """X·coef + intercept + offset."""
         if self.loss is None:
             raise TypeError("this result is a function's minimiser, not a linear model, so it cannot predict")
+        self.origin.check(X)
         scores = linear_scores(X, self.coef, self.intercept)
         return (
             scores if offset is None else scores + checked_vector(offset, "offset", scores.shape).reshape(scores.shape)

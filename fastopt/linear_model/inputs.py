@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from fastopt.checks import MAX_MAGNITUDE, as_numbers, checked_number, checked_vector, is_dask, total_weight
 from fastopt.data.blocks import BlockMatrix
+from fastopt.data.origin import Origin
 from fastopt.data.predictions import blank_row
 from fastopt.data.targets import checked_row_weights
 from fastopt.jit import Floats, Integers
@@ -32,6 +33,9 @@ def features(estimator: Any, X: Any, reset: bool) -> Any:
             X, accept_sparse=True, dtype=[np.float64, np.float32], ensure_all_finite=False, estimator=estimator
         )
     validate_data(estimator, X, reset=reset, skip_check_array=True)
+    if reset:
+        estimator._index_base = Origin.of(X).index_base  # scikit-learn keeps the names
+    Origin(getattr(estimator, "_index_base", None)).check(X)
     return matrix
 
 
