@@ -14,7 +14,9 @@ import pytest
 import fastopt as fo
 
 GPU_TESTS = Path(__file__).parent / "gpu"
-needs_numba_cuda = pytest.mark.skipif(sys.platform != "linux", reason="the test extra has numba-cuda only on Linux")
+needs_numba_cuda = pytest.mark.skipif(
+    sys.platform != "linux" or sys.version_info >= (3, 15), reason="the test extra has no numba-cuda here"
+)
 X, Y = np.array([[1.0, 0], [2, 1], [0, 3]]), np.array([1.0, 2, 4])
 
 
