@@ -1,6 +1,7 @@
 """Column access to a matrix, copying out of row storage only the columns that are asked for."""
 
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from fastopt.data import on_disk
 from fastopt.data.matrix import Matrix
 from fastopt.data.rows import CsrRows, DenseRows, Rows, entry, read_ahead, span
 from fastopt.jit import Floats, Integers, frozen, kernel, prefetch, unsigned
-from fastopt.threads import Threads
+from fastopt.threads import CALL_WORK, Threads
 
 _TILE = 32
 
@@ -54,6 +55,36 @@ def _copy_dense(rows: Rows, first: int, last: int, columns: Integers, lines: Flo
                 lines[c, i] = entry(rows, start + unsigned(columns[c]), start)[1]
 
 
+@kernel
+def _keep_rows(
+    columns: Rows, lines: Integers, places: Integers, values: Floats, indices: Integers, pointers: Integers
+) -> None:
+    """Append the entries whose rows have a place. There must be room for one more, which spares a branch."""
+    to = pointers[0]
+    for c in range(lines.size):
+        start, stop = span(columns, lines[c])
+        for position in range(start, stop):
+            i, x = entry(columns, position, start)
+            values[to], indices[to] = x, places[i]
+            to += unsigned(places[i] >= 0)
+        pointers[c + 1] = to
+
+
+def on_rows(columns: Any, lines: Integers, lengths: Integers, rows: Integers, n_rows: int) -> tuple[Rows, Integers]:
+    """A copy of these lines of a layout of columns, with only these rising rows, and the length of each."""
+    if isinstance(columns, DenseRows):
+        table = columns.values[: columns.values.size // n_rows * n_rows].reshape(-1, n_rows)
+        return DenseRows(frozen(table[np.ix_(lines, rows)].ravel()), rows.size), np.full(lines.size, rows.size)
+    places, pointers = np.full(n_rows, -1), np.zeros(lines.size + 1, np.uint64)
+    places[rows] = np.arange(rows.size)
+    # Room for all, but pages that are never written take no memory.
+    values, indices = (np.empty(int(lengths.sum()) + 1, part.dtype) for part in columns[:2])
+    step = 1 + lines.size * CALL_WORK // values.size
+    for first in range(0, lines.size, step):
+        _keep_rows(columns, lines[first : first + step], places, values, indices, pointers[first:])
+    return CsrRows(*map(frozen, (values, indices, pointers))), np.diff(pointers).astype(np.int64)
+
+
 class Columns:
     """The columns fetched so far, as the lines of a row layout. It never holds more than one copy of the matrix."""
 
@@ -78,25 +109,32 @@ class Columns:
             self._counts = counts
         return self._counts[:, columns].sum(axis=0, dtype=np.int64)
 
-    def fetch(self, columns: Integers) -> tuple[Rows, Integers]:
-        """A layout that holds these columns, and the line of each."""
+    def fetch(self, columns: Integers, spares: Callable[[], Integers]) -> tuple[Rows, Integers]:
+        """A layout that holds these columns, and the line of each.
+
+        A copy takes a pass however few columns it is for, so it also takes the spares, which may be asked for next.
+        """
         if self._matrix.by_columns:
             return self._matrix.lines, columns
         with self._lock:
-            new = np.unique(columns[self._slots[columns] < 0])
-            if new.size and self._matrix.is_on_disk:
-                self._spill(new)
-            elif new.size:
-                if (needed := self._pointers[-1] + self.lengths(new).sum()) > self._values.size:
-                    # Starting again is cheap, and needs no moment with both the old space and the new.
-                    self._reserve(8 * int(needed))
-                    new = np.unique(columns)
-                self._copy(new, self._values[self._pointers[-1] :], self._indices[self._pointers[-1] :])
-                self._record(new)
+            if (is_missing := self._slots[columns] < 0).any():
+                if self._matrix.is_on_disk:
+                    self._spill(np.unique(columns[is_missing]))
+                else:
+                    self._hold(np.unique(np.append(columns, spares())))
             values = frozen(self._values)
             if not self._matrix.is_sparse:
                 return DenseRows(values, self._matrix.shape[0]), self._slots[columns]
             return CsrRows(values, frozen(self._indices), frozen(self._pointers.view(np.uint64))), self._slots[columns]
+
+    def _hold(self, wanted: Integers) -> None:
+        new = wanted[self._slots[wanted] < 0]
+        if (needed := self._pointers[-1] + self.lengths(new).sum()) > self._values.size:
+            # Starting again is cheap, and needs no moment with both the old space and the new.
+            self._reserve(8 * int(needed))
+            new = wanted
+        self._copy(new, self._values[self._pointers[-1] :], self._indices[self._pointers[-1] :])
+        self._record(new)
 
     def _reserve(self, n_entries: int) -> None:
         self._values = self._indices = np.empty(0)

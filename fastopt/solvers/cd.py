@@ -71,11 +71,9 @@ class _CdRun(CpuRun):
     def certificate(self) -> Certificate:
         return self._latest
 
-    def _choose(self) -> tuple[Integers, bool]:
+    def _choose(self, pressure: Floats) -> tuple[Integers, bool]:
         """The working coefficients, and whether they include all that are pressed to move."""
-        backend, size = self.backend, self.backend.n_coefficients
-        pressure = np.empty(size)
-        _pressures(self.penalty, frozen(self._x[:size]), frozen(self._latest.gradient[:size]), pressure)
+        backend = self.backend
         if backend.n_entries * backend.width < CALL_COST / 4:  # choosing would cost more than it saved
             return np.flatnonzero(pressure > -math.inf), True
         pressed = np.flatnonzero(pressure > 0)
@@ -85,12 +83,21 @@ class _CdRun(CpuRun):
             return pressed, True
         return np.sort(pressed[np.argpartition(pressure[pressed], -room)[-room:]]), False
 
+    def _runners_up(self, pressure: Floats, n_chosen: int) -> Integers:
+        """The sparse columns that are nearest to being pressed, at the next epoch or the next point of a path."""
+        if not self.backend.matrix.is_sparse or (room := 2 * n_chosen + _LEAST_ROOM) >= pressure.size:
+            return np.arange(self.backend.n_features * self.backend.matrix.is_sparse)
+        sample = np.sort(pressure[:: (stride := 1 + room // _LEAST_ROOM)])
+        return np.flatnonzero(pressure > sample[-(room // stride)]) // self.backend.width
+
     def step(self) -> float:
-        backend = self.backend
-        chosen, complete = self._choose()
+        backend, pressure = self.backend, np.empty(end := self.backend.n_coefficients)
+        _pressures(self.penalty, frozen(self._x[:end]), frozen(self._latest.gradient[:end]), pressure)
+        chosen, complete = self._choose(pressure)
         penalty, chosen = restricted(self.penalty, chosen)
         features, scores = np.divmod(chosen, backend.width)
-        working = WorkingSet(*backend.columns().fetch(features), scores)
+        columns = backend.columns().fetch(features, lambda: self._runners_up(pressure, chosen.size))
+        working = WorkingSet(*columns, scores)
         lengths = backend.columns().lengths(features)
         self._x = self._x.copy()
 

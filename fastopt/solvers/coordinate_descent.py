@@ -13,19 +13,25 @@ from fastopt.penalties.protocol import Regulariser, face, face_curvature, feasib
 from fastopt.solvers.base import CALL_COST, Context
 from fastopt.solvers.coordinate_model import QuadraticModel, move_to, responses, sweep, sweep_groups
 from fastopt.solvers.preconditioners import MAX_FACTORED, Cholesky
+from fastopt.solvers.sampling import shuffled
 from fastopt.solvers.shared_sweeps import SharedSweeps
 from fastopt.threads import CALL_WORK
 from fastopt.vectors import dot
 
 _SWEEPS_A_LEAP = 5
 _REMEMBERED_SWEEPS = 30
+# Many sparse columns are shuffled in blocks that lie side by side, which is kinder to memory.
+_FEW_COLUMNS, _NEIGHBOURS = 1000, 8
 
 
 class CoordinateDescent:
     def __init__(self, context: Context, model: QuadraticModel, penalty: Regulariser) -> None:
         self._model, self._penalty, self._w = model, penalty, model.state.w
         self._separable = is_separable(penalty)
-        self._order = context.rng.permutation(self._w.size if self._separable else penalty.factors.size)
+        if self._separable and self._w.size > _FEW_COLUMNS and not is_dense(model.working.columns):
+            self._order = shuffled(np.argsort(model.working.lines, kind="stable"), context.rng, _NEIGHBOURS)
+        else:
+            self._order = context.rng.permutation(self._w.size if self._separable else penalty.factors.size)
         self._stretches = np.ones(self._order.size)
         work = 2.0 * model.lengths.sum() + 20 * self._w.size
         self._repeats = 1 + int(CALL_COST / (work + 100)) * self._separable

@@ -9,11 +9,13 @@ import numpy as np
 
 from fastopt.backends.cpu import CpuBackend
 from fastopt.backends.hessian import BLAS_SPEEDUP
-from fastopt.data.rows import DenseRows, Rows, entry, is_dense, span
+from fastopt.data.columns import on_rows
+from fastopt.data.rows import DenseRows, Rows, entry, is_dense, prefetch_entries, prefetch_span, span
 from fastopt.elementary import CANCELLED, TINY
-from fastopt.jit import Floats, Integers, frozen, inline, kernel, unsigned
+from fastopt.jit import Floats, Integers, frozen, inline, kernel, signed, unsigned, unvectorised
 from fastopt.penalties.protocol import Regulariser, group_minimiser, minimiser
 from fastopt.solvers.base import CALL_COST
+from fastopt.threads import CALL_WORK
 from fastopt.vectors import dot
 
 # The columns of a row's line, for each score: its change so far, and its weighted curvature.
@@ -22,6 +24,9 @@ CHANGE, CURVATURE = range(2)
 MEAN_CHANGE, INVERSE_WEIGHT = range(2)
 # The most entries of dense columns that are copied for BLAS.
 _MAX_PANEL = 1 << 21
+# If at most this share of the rows have curvature, as near a kink, sweeps run on a copy without the others.
+_FEW_CURVED = 0.5
+_PREFETCHED = 128
 
 
 class WorkingSet(NamedTuple):
@@ -48,7 +53,10 @@ class Model(NamedTuple):
 @inline
 def _slots(columns: Rows, rows: Floats, i: int) -> tuple[int, int]:
     """Where row i's change and curvature lie: in one cache line, or for dense columns in two vectorisable runs."""
-    return (i, i + unsigned(rows.size // 2)) if is_dense(columns) else (i + i, i + i + unsigned(1))
+    if is_dense(columns):
+        return i, i + unsigned(rows.size // 2)
+    first = unvectorised(i + i)
+    return first, first + unsigned(1)
 
 
 @kernel
@@ -134,13 +142,22 @@ def best_value(model: Model, penalty: Regulariser, c: int, response: float) -> f
     return minimiser(penalty, c, model.diagonal[c] * model.w[c] - model.gradient[c] - response, model.diagonal[c])
 
 
+@inline
+def _prefetch_later(working: WorkingSet, order: Integers, step: int) -> None:
+    if step + 4 < order.size:
+        prefetch_span(working.columns, working.lines[order[step + 4]])
+        start, stop = span(working.columns, working.lines[order[step + 2]])
+        prefetch_entries(working.columns, signed(start), min(signed(stop), signed(start) + _PREFETCHED) + 15)
+
+
 @kernel
 def sweep(working: WorkingSet, model: Model, penalty: Regulariser, order: Integers, repeats: int, goal: float) -> float:
     """Minimise exactly in each of these coefficients in turn, and return the last repeat's Σ curvature·step²."""
     progress = 0.0
     for _ in range(repeats):
         progress = 0.0
-        for c in order:
+        for step, c in enumerate(order):
+            _prefetch_later(working, order, step)
             new = best_value(model, penalty, c, _response(working, model, c))
             progress += model.diagonal[c] * (new - model.w[c]) ** 2
             _move(working, model, c, new)
@@ -217,7 +234,7 @@ class QuadraticModel:
     def __init__(
         self, backend: CpuBackend, working: WorkingSet, lengths: Integers, w: Floats, z: Floats, damping: float
     ) -> None:
-        self.working, self.lengths, self._backend = working, lengths, backend
+        self.working, self.lengths, self.n_rows, self._backend = working, lengths, backend.n_rows, backend
         n_rows, width, size = backend.n_rows, backend.width, w.size
         slopes, shares = backend.weighted(backend.derivatives(z)), backend.curvatures(z)
         curvatures = backend.weighted(shares)
@@ -250,6 +267,19 @@ class QuadraticModel:
         model.damping[:] = model.damping * damping + TINY
         centred = model.diagonal - np.einsum("ck,ck->c", model.means, model.sums)
         model.diagonal[:] = np.maximum(centred, CANCELLED * np.abs(model.diagonal)) + model.damping
+        self._whole, self._n_entries = (working, model), int(ends[-1]) // 2 if size else 0
+        if width == 1 and self._n_entries > CALL_COST and not backend.matrix.is_on_disk:
+            self._drop_flat_rows(curvatures)
+
+    def _drop_flat_rows(self, curvatures: Floats) -> None:
+        """A row with no curvature enters the model only through the gradient, which is known by now."""
+        curved, working = np.flatnonzero(curvatures), self.working
+        if not 0 < curved.size <= _FEW_CURVED * self.n_rows:
+            return
+        columns, self.lengths = on_rows(working.columns, working.lines, self.lengths, curved, self.n_rows)
+        self.working, self.n_rows = WorkingSet(columns, np.arange(working.lines.size), working.scores), curved.size
+        self.state = self.state._replace(rows=np.zeros((1, 2 * curved.size)))
+        self._table(self.state.rows)[CURVATURE] = curvatures[curved]
 
     def _table(self, rows: Floats) -> Floats:
         """A view of the rows' changes and curvatures, each with a line for every score."""
@@ -281,10 +311,16 @@ class QuadraticModel:
         """The change in the intercepts, and in the scores."""
         model = self.state
         intercepts = -self._inverse @ (self._intercept_gradient + model.intercept_slopes)
+        if model is not self._whole[1]:  # the flat rows have yet to move
+            working, whole = self._whole
+            moved = np.flatnonzero(model.w != model.start)
+            model = whole._replace(w=model.start.copy(), intercept_slopes=np.zeros(1))
+            for piece in np.array_split(moved, 1 + self._n_entries // CALL_WORK):
+                move_to(working, model, self.state.w, piece)
         return intercepts, np.add(self._table(model.rows)[CHANGE].T, intercepts, order="C").ravel()
 
     def _suits_blas(self, chosen: Integers) -> bool:
-        small = chosen.size * self._backend.n_rows <= _MAX_PANEL
+        small = chosen.size * self.n_rows <= _MAX_PANEL
         return small and is_dense(self.working.columns) and self._backend.width == 1
 
     def hessian_cost(self, chosen: Integers) -> float:
@@ -295,7 +331,7 @@ class QuadraticModel:
         """The model's Hessian in these coefficients, off its diagonal: the response to a unit move of each."""
         model = self.state
         if self._suits_blas(chosen):
-            values, n_rows = cast(DenseRows, self.working.columns).values, self._backend.n_rows
+            values, n_rows = cast(DenseRows, self.working.columns).values, self.n_rows
             panel = values[: values.size // n_rows * n_rows].reshape(-1, n_rows)[self.working.lines[chosen]]
             panel = (panel - model.means[chosen]) * np.sqrt(self._table(model.rows)[CURVATURE])
             return panel @ panel.T

@@ -64,7 +64,7 @@ class SharedSweeps:
     def __init__(self, backend: CpuBackend, model: QuadraticModel, penalty: Regulariser, n_parts: int) -> None:
         self._model, self._penalty, self._team = model, penalty, Team(backend.threads, n_parts)
         self._cuts: Integers = np.empty((model.lengths.size, n_parts + 1), np.uint64)
-        _find_cuts(model.working, backend.n_rows, self._cuts)
+        _find_cuts(model.working, model.n_rows, self._cuts)
 
     @classmethod
     def if_worthwhile(cls, backend: CpuBackend, model: QuadraticModel, penalty: Regulariser) -> "SharedSweeps | None":
