@@ -18,6 +18,7 @@ from fastopt.early_stopping import EarlyStopping
 from fastopt.flatness import further_steps, may_hide_a_gain
 from fastopt.jit import frozen
 from fastopt.loop import Loop
+from fastopt.narrowing import Narrowing
 from fastopt.objectives import Objective, StochasticObjective
 from fastopt.options import Options
 from fastopt.penalties.protocol import feasible
@@ -144,16 +145,26 @@ class Driver(Loop):
         self, problem: Problem, backend: Backend, options: Options, cancelled: threading.Event | None = None
     ) -> None:
         super().__init__(options)
-        self.problem, self.backend = problem, backend
         self._context = Context(backend=backend, cancelled=cancelled, **self._shared(problem.regulariser))
+        self._narrowing: Narrowing | None = None
+        self._work_on(problem, backend)
+
+    def _work_on(self, problem: Problem, backend: Backend) -> None:
+        self.problem, self.backend, self._context.backend = problem, backend, backend
         self._separation = Separation(backend.host, problem.regulariser)
 
-    def solve(self, solver: str | Solver, start: Iterate | None = None) -> Result:
-        return self._drive(*self.plan(solver, start))
+    def solve(self, solver: str | Solver, start: Iterate | None = None, narrow: bool = True) -> Result:
+        return self._drive(*self.plan(solver, start, narrow))
 
-    def plan(self, solver: str | Solver, start: Iterate | None) -> tuple[Callable[[], BaseRun], int]:
-        """How to begin, and the default number of epochs."""
+    def plan(
+        self, solver: str | Solver, start: Iterate | None, narrow: bool = True
+    ) -> tuple[Callable[[], BaseRun], int]:
+        """How to begin, and the default number of epochs. If `narrow`, then `latest` may lack the empty columns."""
         self._settings = settings = resolve_solver(solver, self.problem, self.backend.place)
+        # A mirror map may tell the coefficients apart by their places.
+        if narrow and settings.name != "mirror" and (narrowing := Narrowing.of(self.problem, self.backend)):
+            self._narrowing, start = narrowing, narrowing.inward(start) if start else None
+            self._work_on(narrowing.problem, narrowing.backend)
         self._restarts_left = _MAX_RESTARTS * isinstance(settings, Auto)
         return (
             lambda: settings.start(self._context, start or Iterate(self.problem.null_point(self.backend))),
@@ -195,6 +206,7 @@ class Driver(Loop):
     def _result(self, status: Status) -> Result:
         problem, latest = self.problem, self.latest
         coef, intercept = problem.model_at(self.backend.to_host(latest.x))
+        coef = self._narrowing.widened(coef) if self._narrowing else coef
         dual = None if problem.score_shape else frozen(self.backend.to_host(latest.dual))
         return self._result_of(status, coef, intercept, loss=problem.loss, classes=problem.classes, dual=dual)
 

@@ -42,7 +42,7 @@ def largest_strength(problem: Problem, backend: CpuBackend, options: Options) ->
 
     def solve(strength: float, start: Iterate) -> Certificate:
         driver = Driver(at_strength(problem, strength), backend, tight)
-        driver.solve("cd", start)
+        driver.solve("cd", start, narrow=False)
         return driver.latest
 
     null = certify(backend, problem.regulariser, Iterate(problem.null_point(backend)))

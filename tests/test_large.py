@@ -175,3 +175,25 @@ def test_repeated_fits_leave_nothing_behind():
         assert objects_after(600) - settled < 20_000
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("loss", "layout", "standardize"),
+    [("logistic", "csr", False), ("squared", "csc", False), ("multinomial", "csr", True)],
+)
+def test_empty_columns_change_nothing_and_take_little_memory(loss, layout, standardize):
+    X = fo.datasets.documents(300, 60, 10)
+    y, places = fo.datasets.planted_targets(X, loss, n_classes=3), 7 + 5000 * np.arange(60, dtype=np.int32)
+    hashed = sp.csr_array((X.data, places[X.indices], X.indptr), (300, 300_000)).asformat(layout)
+    plain, wide = (fo.Problem(A, y, loss, fo.ElasticNet(l1=3e-3, l2=1e-3), standardize=standardize) for A in (X, hashed))
+    expected, first = fo.solve(plain, tol=1e-12), fo.solve(wide, tol=1e-12)
+    assert first.objective == pytest.approx(expected.objective, rel=1e-11)
+    assert np.allclose(first.coef[places], expected.coef, atol=1e-4)
+    assert np.count_nonzero(first.coef) == np.count_nonzero(expected.coef)
+    assert fo.solve(wide, warm_start=first).history.epochs[-1] == 0
+    assert np.allclose(fo.path(wide, n_points=4).objective, fo.path(plain, n_points=4).objective, rtol=1e-5)
+    tracemalloc.start()
+    fo.solve(wide)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.5 * first.coef.nbytes

@@ -112,6 +112,13 @@ class CpuBackend(Backend):
         part = self.matrix.only(features)
         return CpuBackend(part, self.samples, self.offset, self.loss, self.fit_intercept, self.threads)
 
+    def on_part(self, matrix: Matrix) -> "CpuBackend":
+        """The same rows with fewer columns, which must be the same ones at every call."""
+        if "part" not in self._shared:
+            given = self.samples, self.offset, self.loss, self.fit_intercept, self.threads
+            self._shared["part"] = CpuBackend(matrix, *given)
+        return self._shared["part"].with_samples(self.samples)
+
     def with_best_intercept(self, x: Floats) -> Floats:
         if self.fit_intercept:
             x[self.n_coefficients :] = baseline(self.loss, *self.samples, self.scores(x))

@@ -1,8 +1,8 @@
 """A checked matrix and its threaded products."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,8 @@ from fastopt.threads import LANE_WORK, Lanes, Threads
 
 # What a line costs beyond its entries, in entries.
 _LINE_OVERHEAD = 4
+# Vectors this short cost next to nothing, however much of them is unused.
+_FEW_COLUMNS = 1 << 15
 
 
 @kernel
@@ -42,7 +44,7 @@ def _scatter(lines: Rows, start: int, stop: int, scales: Floats, width: int, out
         row_adds(lines, i, scales, i * width, out, width)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Matrix:
     """The user's matrix, in place. Its lines are its rows, or its columns if it is CSC or in Fortran order."""
 
@@ -135,6 +137,29 @@ class Matrix:
                 part = part.transformed(Affine(*(array[columns] for array in self.affine)))
             self.__dict__["_part"] = columns, part
         return part
+
+    @functools.cached_property
+    def without_empty_columns(self) -> "tuple[Matrix, Integers] | None":
+        """The same values under new column numbers, and the old ones; or None if that would save little."""
+        source, n_columns = self.source, self.shape[1]
+        if not self.is_sparse or n_columns < max(self.n_entries / 4, _FEW_COLUMNS) or self.is_on_disk:
+            return None
+        is_held = np.diff(source.indptr) > 0 if self.by_columns else np.zeros(n_columns, bool)
+        if not self.by_columns:
+            is_held[source.indices] = True
+        if not 0 < (columns := np.flatnonzero(is_held)).size <= n_columns / 2:
+            return None
+        narrow, norms = type(source)((self.shape[0], columns.size)), self.line_norms
+        narrow.data, narrow.indices, narrow.indptr = source.data, source.indices, source.indptr
+        if self.by_columns:
+            narrow.indptr, norms = source.indptr[np.append(columns, -1)], norms[columns]
+        else:
+            places = np.empty(n_columns, source.indices.dtype)
+            places[columns] = np.arange(columns.size)
+            narrow.indices = places[source.indices]
+        narrow.has_sorted_indices = self.is_ordered
+        matrix = dataclasses.replace(Matrix.over(narrow), line_norms=norms)
+        return matrix.transformed(Affine(*(part[columns] for part in self.affine))) if self.affine else matrix, columns
 
     def _with_norms(self) -> "Matrix":
         self.times(np.ones(self.shape[1]), Threads.of(None), Squares(), out=self.line_norms)
