@@ -98,18 +98,20 @@ def _suits_dual_ascent(context: Context, z: Floats) -> bool:
     # How strongly rows disturb each other, which is about the number of epochs that a digit of accuracy takes.
     mean_norm = backend.mean_row_norm()
     coupling = backend.typical_curvature(z) * mean_norm / (np.min(ridge(context.penalty)) * backend.n_rows)
-    return coupling <= (2.5 if smooth else 10)
+    return coupling <= (2.5 if smooth else 10 if row_length > _LONG_ROW / 2 else 1.5)
 
 
 class _WatchedRun(Run):
     """Dual ascent, until its rate says that it would take longer than starting a second-order solver from there."""
 
     def __init__(self, context: Context, iterate: Iterate, fallback: InnerSolver) -> None:
-        self._run = SDCA().start(context, iterate)
+        self._ascent = SDCA().start(context, iterate)
+        self._run: Run = self._ascent
         super().__init__(self._run.name, context)
         self._start, self._fallback = iterate, fallback
         self._trail: list[tuple[float, float]] | None = []
         self._passes_before = self._effort = 0.0
+        self._least_error = math.inf
 
     def step(self) -> float:
         if self._trail is not None and self._is_slow(self._trail):
@@ -122,7 +124,10 @@ class _WatchedRun(Run):
         self._effort += min(passes - self.passes, 2)  # an epoch has more passes only where they cost next to nothing
         self.name, self.stalled, self.passes = self._run.name, self._run.stalled, passes
         if self._trail is not None:
-            self._trail.append((self._effort, min(estimate, self._trail[-1][1] if self._trail else math.inf)))
+            # Near an exact fit the relative gap stays at 1 while the objective falls, so the rate is the gap's own.
+            least_gap = min(self._ascent.rough_gap, self._trail[-1][1] if self._trail else math.inf)
+            self._trail.append((self._effort, least_gap))
+            self._least_error = min(estimate, self._least_error)
         return estimate
 
     def _is_slow(self, trail: list[tuple[float, float]]) -> bool:
@@ -130,8 +135,8 @@ class _WatchedRun(Run):
         patience = 100 if is_smooth(self.backend.loss) or _is_tiny(self.context) else 1000
         if len(trail) < 2 * _WINDOW or self._effort < patience / 8:
             return False
-        (earlier, was), (now, error) = trail[len(trail) // 2], trail[-1]
-        digits_left, digits_gained = np.log10(error / max(self.context.tol, 1e-16)), np.log10(was / error)
+        (earlier, was), (now, gap) = trail[len(trail) // 2], trail[-1]
+        digits_left, digits_gained = np.log10([self._least_error / max(self.context.tol, 1e-16), np.divide(was, gap)])
         return not max(digits_left, 1) * (now - earlier) < patience * digits_gained
 
     def certificate(self) -> Certificate:

@@ -5,6 +5,7 @@ added term is a proximal-point outer loop. It supplies the strong convexity that
 none, as for the intercept, and with momentum on its centre it accelerates a weakly regularised problem (Catalyst).
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +14,7 @@ from fastopt.certificate import Certificate, Iterate, penalty_of
 from fastopt.checks import checked_flag
 from fastopt.losses.protocol import Loss, is_smooth, width
 from fastopt.penalties.protocol import Regulariser, is_separable, is_strongly_convex, ridge
-from fastopt.solvers.base import CALL_COST, Context, CpuRun, Run, Solver
+from fastopt.solvers.base import CALL_COST, Context, CpuRun, Solver
 from fastopt.solvers.dual_ascent import DUAL, GAP_SAMPLE, Dual
 from fastopt.solvers.sampling import step_work
 from fastopt.vectors import dot
@@ -44,11 +45,11 @@ class SDCA(Solver):
             return "a loss with one score a row"
         return None if is_separable(penalty) else "a penalty that is a sum over coefficients"
 
-    def start(self, context: Context, iterate: Iterate) -> Run:
-        return _SdcaRun(self, context, iterate)
+    def start(self, context: Context, iterate: Iterate) -> "SdcaRun":
+        return SdcaRun(self, context, iterate)
 
 
-class _SdcaRun(CpuRun):
+class SdcaRun(CpuRun):
     def __init__(self, settings: SDCA, context: Context, iterate: Iterate) -> None:
         super().__init__(settings.name, context)
         backend, self._settings = self.backend, settings
@@ -61,6 +62,7 @@ class _SdcaRun(CpuRun):
         self._previous, self._momentum_age, self._inner_epochs, self._settled = iterate.x, 0, 0, False
         self._estimates: list[float] = []
         self._gains: list[float] = []
+        self.rough_gap = math.inf  # of the last epoch, in the objective's units
 
         self._opening: Certificate | None
         if cold and dual.is_linear and backend.matrix.n_entries:  # the zero dual's gradient takes no pass
@@ -87,7 +89,8 @@ class _SdcaRun(CpuRun):
             move = dual.x[:-1] - dual.centre
             travel = dot(move * dual.stiffness, move) / 2
             self._settled = self._gains[-1] <= travel * (1.0 if is_smooth(self.backend.loss) else 0.1)
-        self._estimates.append(np.divide(gap + travel, mean_loss + penalty_of(self.penalty, dual.x[:-1])))
+        self.rough_gap = gap + travel
+        self._estimates.append(np.divide(self.rough_gap, mean_loss + penalty_of(self.penalty, dual.x[:-1])))
         # The rows were met a sweep after their last step, so their gap is that of an epoch ago.
         rate = self._estimates[-1] / self._estimates[-2] if len(self._estimates) > 1 else 1.0
         return self._estimates[-1] * min(rate, 1.0)
