@@ -8,7 +8,7 @@ import numpy as np
 
 from fastopt.backends.base import Hessian
 from fastopt.backends.per_row import couple
-from fastopt.data.rows import Rows, Squares, entry, read_ahead, row_add, row_adds, row_dot, row_dots, span
+from fastopt.data.rows import Rows, Squares, entry, look_ahead, read_ahead, row_add, row_adds, row_dot, row_dots, span
 from fastopt.jit import Floats, Integers, frozen, kernel, unsigned
 
 if TYPE_CHECKING:
@@ -23,13 +23,19 @@ _ROWS_A_COLUMN = 8
 
 
 @kernel
-def _product(rows: Rows, start: int, stop: int, curvatures: Floats, v: Floats, out: Floats) -> None:
+def _product(rows: Rows, start: int, stop: int, curved: Integers, curvatures: Floats, v: Floats, out: Floats) -> None:
+    """Over a range of all the rows, or of those in `curved` if it lists any. The curvatures are a column."""
     last = v.size - 1
     total = 0.0
-    for i in range(start, stop):
-        read_ahead(rows, i)
-        if curvatures[unsigned(i)] != 0:
-            response = curvatures[unsigned(i)] * (row_dot(rows, i, v) + v[last])
+    for step in range(start, stop):
+        if curved.size:
+            i = curved[unsigned(step)]
+            look_ahead(rows, curvatures, curved, step)
+        else:
+            i = step
+            read_ahead(rows, i)
+        if curvatures[unsigned(i), 0] != 0:
+            response = curvatures[unsigned(i), 0] * (row_dot(rows, i, v) + v[last])
             row_add(rows, i, response, out)
             total += response
     out[last] += total
@@ -86,6 +92,8 @@ class CpuHessian(Hessian):
         shares = self._curvatures
         self._own = frozen(backend.weighted(shares if backend.width == 1 else shares * (1 - shares)))
         self._n_curved = int(np.count_nonzero(self._own)) if backend.width == 1 else backend.n_rows
+        # Near a kink few rows are curved, and finding them would be most of each product.
+        self._curved = np.flatnonzero(self._own) if 2 * self._n_curved < backend.n_rows else np.empty(0, np.intp)
         row_length = self._matrix.n_entries / backend.n_rows
         entries = self._n_curved * row_length * backend.width
         self.product_cost = 2 * entries / (1 if self._matrix.is_sparse and backend.width == 1 else DENSE_SPEEDUP)
@@ -101,7 +109,8 @@ class CpuHessian(Hessian):
 
         def add(start: int, stop: int, out: Floats) -> None:
             if backend.width == 1:
-                _product(rows, start, stop, self._own, v, out)
+                first, last = self._curved.searchsorted((start, stop)) if self._curved.size else (start, stop)
+                _product(rows, first, last, self._curved, self._own.reshape(-1, 1), v, out)
             else:
                 shares, weights = self._curvatures, backend.samples.weights
                 _coupled_product(rows, start, stop, shares, weights, v, out, np.empty(backend.width))

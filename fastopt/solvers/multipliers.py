@@ -5,6 +5,7 @@ derivatives there are the next dual values. They converge at any softness, and f
 """
 
 import dataclasses
+import math
 
 from fastopt.certificate import Certificate, Iterate
 from fastopt.losses.envelope import Envelope
@@ -23,7 +24,9 @@ class MultipliersRun(Run):
         self._latest = context.certify(Iterate(iterate.x, z, iterate.dual))
         self._dual = 0.0 * z if iterate.dual is None else iterate.dual
         natural = 1 / self.backend.typical_curvature(z)
-        self._softness, self._least_softness = natural, natural * 1e-6
+        # A good start skips the first rounds, over which the error falls about as the square of the softness.
+        share = 1.0 if iterate.dual is None else min(max(3 * math.sqrt(self._latest.error), 0.01), 1.0)
+        self._softness, self._least_softness = natural * share, natural * 1e-6
 
     def step(self) -> float:
         backend, shift = self.backend, self._softness * self._dual
