@@ -14,6 +14,7 @@ from reference import LOSSES, random_case
 from scipy.special import expit, softmax
 
 import fastopt as fo
+from fastopt.data.matrix import Matrix
 from fastopt.threads import Threads
 
 SLOPES = {
@@ -185,7 +186,9 @@ def test_empty_columns_change_nothing_and_take_little_memory(loss, layout, stand
     X = fo.datasets.documents(300, 60, 10)
     y, places = fo.datasets.planted_targets(X, loss, n_classes=3), 7 + 5000 * np.arange(60, dtype=np.int32)
     hashed = sp.csr_array((X.data, places[X.indices], X.indptr), (300, 300_000)).asformat(layout)
-    plain, wide = (fo.Problem(A, y, loss, fo.ElasticNet(l1=3e-3, l2=1e-3), standardize=standardize) for A in (X, hashed))
+    plain, wide = (
+        fo.Problem(A, y, loss, fo.ElasticNet(l1=3e-3, l2=1e-3), standardize=standardize) for A in (X, hashed)
+    )
     expected, first = fo.solve(plain, tol=1e-12), fo.solve(wide, tol=1e-12)
     assert first.objective == pytest.approx(expected.objective, rel=1e-11)
     assert np.allclose(first.coef[places], expected.coef, atol=1e-4)
@@ -197,3 +200,13 @@ def test_empty_columns_change_nothing_and_take_little_memory(loss, layout, stand
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1.5 * first.coef.nbytes
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize(("shape", "width"), [((1, 1), 2), ((7, 5), 3), ((10, 33), 4), ((3001, 203), 9)])
+def test_dense_products_with_several_vectors_are_numpys(order, shape, width):
+    rng = np.random.default_rng(0)
+    X, V, U = (rng.standard_normal(size) for size in (shape, (shape[1], width), (shape[0], width)))
+    matrix, threads = Matrix.over(X.copy(order)), Threads.of(3)
+    assert np.allclose(matrix.times(V.ravel(), threads, out=U.flatten()), (U + X @ V).ravel())
+    assert np.allclose(matrix.transposed_times(U.ravel(), threads, out=V.flatten()), (V + X.T @ U).ravel())

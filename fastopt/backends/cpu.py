@@ -149,8 +149,8 @@ class CpuBackend(Backend):
         return sums
 
     def sweep(self, x: Floats) -> tuple[Floats, Floats, Floats]:
-        """Reads the matrix once."""
-        if self.matrix.by_columns:
+        """Reads the matrix once, unless two separate products are faster."""
+        if self.matrix.by_columns or (self.width > 1 and not self.matrix.is_sparse):
             return super().sweep(x)
         z = np.empty((self.n_rows, self.width))
         z[:] = x[self.n_coefficients :]

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastopt.backends.base import Hessian
 from fastopt.backends.per_row import couple
+from fastopt.data.matrix import TILE_SPEEDUP
 from fastopt.data.rows import Rows, Squares, entry, look_ahead, read_ahead, row_add, row_adds, row_dot, row_dots, span
 from fastopt.jit import Floats, Integers, frozen, kernel, unsigned
 
@@ -59,6 +60,12 @@ def _coupled_product(
 
 
 @kernel
+def _couple_rows(start: int, stop: int, shares: Floats, weights: Floats, moves: Floats) -> None:
+    for i in range(start, stop):
+        couple(shares, i * moves.shape[1], weights[i], moves[i], moves[i])
+
+
+@kernel
 def _add_pairs(rows: Rows, first: int, last: int, weights: Floats, half: Floats) -> None:
     """Add each row's weighted outer product, with a constant last column, as a matrix that lacks its transpose."""
     constant = half.shape[0] - 1
@@ -96,7 +103,8 @@ class CpuHessian(Hessian):
         self._curved = np.flatnonzero(self._own) if 2 * self._n_curved < backend.n_rows else np.empty(0, np.intp)
         row_length = self._matrix.n_entries / backend.n_rows
         entries = self._n_curved * row_length * backend.width
-        self.product_cost = 2 * entries / (1 if self._matrix.is_sparse and backend.width == 1 else DENSE_SPEEDUP)
+        speedups = (1, DENSE_SPEEDUP) if self._matrix.is_sparse else (DENSE_SPEEDUP, TILE_SPEEDUP)
+        self.product_cost = 2 * entries / speedups[backend.width > 1]
         by_pairs, by_panels = (
             (row_length + 2) ** 2 / 2,
             backend.n_features * (1 + backend.n_features / 2 / BLAS_SPEEDUP),
@@ -106,6 +114,10 @@ class CpuHessian(Hessian):
 
     def product(self, v: Floats) -> Floats:
         backend, rows, v = self._backend, self._matrix.lines, frozen(v)
+        if backend.width > 1 and not self._matrix.is_sparse:
+            moves, given = backend.product(v).reshape(backend.n_rows, -1), (self._curvatures, backend.samples.weights)
+            self._matrix.each(lambda start, stop: _couple_rows(start, stop, *given, moves), backend.threads)
+            return backend.column_sums(moves.ravel())
 
         def add(start: int, stop: int, out: Floats) -> None:
             if backend.width == 1:

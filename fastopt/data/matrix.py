@@ -21,11 +21,14 @@ from fastopt.data.rows import (
     row_adds,
     row_dots,
 )
+from fastopt.data.tiles import gather_tiles, scatter_tiles
 from fastopt.jit import Floats, Integers, frozen, kernel
 from fastopt.threads import LANE_WORK, Lanes, Threads
 
 # What a line costs beyond its entries, in entries.
 _LINE_OVERHEAD = 4
+# Dense tiles do about this many multiply-adds in the time of a sparse one.
+TILE_SPEEDUP = 8
 # Vectors this short cost next to nothing, however much of them is unused.
 _FEW_COLUMNS = 1 << 15
 
@@ -215,13 +218,25 @@ class Matrix:
         width = vector.size // self.shape[not transpose]
         total = np.zeros(self.shape[transpose] * width) if out is None else out
         lines, vector = self.lines if mapping is None else MappedRows(self.lines, mapping), frozen(vector)
-        if transpose == self.by_columns:
+        if width > 1 and not self.is_sparse:
+            self._add_by_tiles(lines, vector.reshape(-1, width), total.reshape(-1, width), threads, transpose)
+        elif transpose == self.by_columns:
             self.each(lambda start, stop: _gather(lines, start, stop, vector, width, total), threads, width)
         else:
             self.accumulate(
                 lambda start, stop, to: _scatter(lines, start, stop, vector, width, to), total, threads, width
             )
         return total
+
+    def _add_by_tiles(self, lines: Rows, table: Floats, total: Floats, threads: Threads, transpose: bool) -> None:
+        work = 1 + table.shape[1] // TILE_SPEEDUP
+        if transpose == self.by_columns:
+            vectors = frozen(np.ascontiguousarray(table.T))
+            self.each(lambda start, stop: gather_tiles(lines, start, stop, vectors, total), threads, work)
+        else:
+            sums = np.zeros(total.shape[::-1])
+            self.accumulate(lambda start, stop, to: scatter_tiles(lines, start, stop, table, to), sums, threads, work)
+            total += sums.T
 
 
 def _stored_by_rows(source: Any) -> Matrix:
