@@ -13,11 +13,11 @@ from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 
 from fastopt.checks import checked_count, checked_flag, checked_number, per_item
+from fastopt.gram.condensed import Condensed
+from fastopt.gram.lasso import gram_path
 from fastopt.jit import Floats, Integers
 from fastopt.linear_model.base import Solved, likeliest, start_at
 from fastopt.linear_model.classifiers import LogisticModel, LogisticRegression, l1_ratio_under, log_probabilities
-from fastopt.linear_model.condensed import Condensed
-from fastopt.linear_model.gram_path import gram_path
 from fastopt.linear_model.inputs import Labels, features, real_targets, row_weights, total
 from fastopt.linear_model.least_squares import LeastSquares
 from fastopt.linear_model.parameters import inverse_of, mixed_penalty, our_solver

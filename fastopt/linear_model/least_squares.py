@@ -9,9 +9,9 @@ import scipy.sparse as sp
 from numpy.typing import ArrayLike, NDArray
 
 from fastopt.checks import MAX_MAGNITUDE, checked_flag, checked_number, per_item
+from fastopt.gram.condensed import Condensed, repays, ridge_solution
 from fastopt.jit import Floats
 from fastopt.linear_model.base import Model, Regressor, Solved
-from fastopt.linear_model.condensed import Condensed, repays, ridge_solution
 from fastopt.linear_model.inputs import real_targets, row_weights, total
 from fastopt.linear_model.parameters import check_only, mixed_penalty, our_solver
 from fastopt.many import Task, solve_each

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from fastopt.elementary import EPSILON, clip, soft_threshold
+from fastopt.gram.condensed import Condensed
 from fastopt.jit import Floats, formula, frozen, inline, kernel
-from fastopt.linear_model.condensed import Condensed
 from fastopt.options import Options
 from fastopt.penalties import ElasticNet
 from fastopt.threads import CALL_WORK

@@ -1,0 +1,1 @@
+"""Least squares by way of a Gram matrix, where X is far from square."""
