@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # which loads `special` only when it is used
 from numpy.typing import ArrayLike
-from scipy.special import rel_entr
 
 from fastopt.checks import require
 from fastopt.jit import Floats, formula, kernel
@@ -87,7 +87,7 @@ class Entropy(MirrorMap):
 
     def divergence(self, x: ArrayLike, y: ArrayLike) -> float:
         point = self.checked_point(x, "x")
-        return max(float(rel_entr(point, self.checked_point(y, "y", point.size)).sum()), 0.0)
+        return max(float(scipy.special.rel_entr(point, self.checked_point(y, "y", point.size)).sum()), 0.0)
 
     def lowest(self, slope: ArrayLike) -> float:
         return float(finite_vector(slope, "slope").min())
