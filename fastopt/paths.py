@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -15,6 +15,7 @@ from fastopt.backends.cpu import CpuBackend
 from fastopt.certificate import Certificate, Iterate
 from fastopt.checks import MAX_MAGNITUDE, check_type, checked_count, checked_number, per_item, require
 from fastopt.driver import Driver, warn_of
+from fastopt.gram.starts import gram_starts
 from fastopt.jit import Floats
 from fastopt.losses.protocol import has_constant_curvature
 from fastopt.options import Options
@@ -120,11 +121,15 @@ class Walk:
         self._trail: list[tuple[float, Certificate]] = []
         self._n_points = 0
 
-    def to(self, strength: float, problem: Problem, backend: CpuBackend) -> tuple[Result, str | None]:
-        """The result, and why it stopped short if it did."""
+    def to(
+        self, strength: float, problem: Problem, backend: CpuBackend, guess: Iterate | None = None
+    ) -> tuple[Result, str | None]:
+        """The result, and why it stopped short if it did. A guess takes the place of the usual start."""
         driver, start = Driver(at_strength(problem, strength), backend, self._options, self._cancelled), self._start
         self._n_points += 1
-        if start and self._n_points % _FRESH_EVERY == 0:
+        if guess:
+            start = guess
+        elif start and self._n_points % _FRESH_EVERY == 0:
             start, self._trail = Iterate(start.x, dual=start.dual), []
         elif len(self._trail) == 2:
             start = _foreseen(driver.problem, strength, *self._trail[0], *self._trail[1]) or start
@@ -196,19 +201,22 @@ def path(
         grid = top * shares
     else:
         grid = checked_strengths(strengths)
-    found, complaints = walk_down(Walk(solver, each, start), problem, backend, grid, settings.progress)
+    guesses = gram_starts(problem, backend, -np.sort(-grid), each) if solver.name == "auto" else ()
+    found, complaints = walk_down(Walk(solver, each, start), problem, backend, grid, settings.progress, guesses)
     warn_of(complaints, "points")
     return found
 
 
 def walk_down(
-    walk: Walk, problem: Problem, backend: CpuBackend, grid: Floats, progress: bool | None = False
-) -> tuple[Path, tuple[str | None, ...]]:
-    """The path, and why each point stopped short if it did."""
+    walk: Walk, problem: Problem, backend: CpuBackend, grid: Floats, progress: bool | None = False,
+    guesses: Iterable[Iterate] = (),
+) -> tuple[Path, tuple[str | None, ...]]:  # fmt: skip
+    """The path, and why each point stopped short if it did. Any guesses are for the largest strengths, in order."""
     points: dict[int, tuple[Any, ...]] = {}
+    guesses = iter(guesses)
     with contextlib.closing(Progress(progress)) as bar:
         for k in np.argsort(-grid, kind="stable"):
-            result, complaint = walk.to(grid[k], problem, backend)
+            result, complaint = walk.to(grid[k], problem, backend, next(guesses, None))
             coef = result.coef.ravel()
             support = np.flatnonzero(coef != 0)
             bare = dataclasses.replace(result, coef=np.empty(0), dual=None)

@@ -281,3 +281,15 @@ def test_an_interrupted_fit_leaves_the_estimator_usable():
         model.set_params(tol=None, max_iter=10**9, penalty=None).fit(X, Y)
     assert model.coef_ is before
     assert_array_equal(model.set_params(tol=1e-3, max_iter=1000, penalty="l2").fit(X, Y).coef_, before)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_brier_score_on_held_out_rows_that_lack_a_class(n_classes):
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal((30, 3)), np.arange(30) % n_classes
+    test = np.flatnonzero(y)[:6]
+    train = np.setdiff1d(np.arange(30), test)
+    options = {"cv": [(train, test)], "scoring": "neg_brier_score", "use_legacy_attributes": False}
+    misses = lm.LogisticRegression().fit(X[train], y[train]).predict_proba(X[test]) - np.eye(n_classes)[y[test]]
+    expected = -np.sum(misses**2) / test.size / (2 if n_classes == 2 else 1)
+    assert lm.LogisticRegressionCV(Cs=[1.0], **options).fit(X, y).scores_.item() == pytest.approx(expected, abs=1e-3)

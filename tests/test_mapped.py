@@ -93,7 +93,7 @@ def test_columns_copied_to_disk_are_the_matrixs(tmp_path, too_large, dense):
     source = np.load(tmp_path / "dense.npy", mmap_mode="r") if dense else too_large.X
     columns = fo.Problem(source, y, fit_intercept=False).backend(Threads.of(3)).columns()
     for wanted in (np.array([5, 2, 5]), np.arange(800)[::-1]):
-        lines, slots = columns.fetch(wanted, lambda: wanted)
+        lines, slots = columns.fetch(wanted, wanted.copy)
         assert on_disk._mapping_of(lines.values) is not None
         held = (
             lines.values.reshape(-1, 6000) if dense else sp.csr_array(tuple(lines), (slots.max() + 1, 6000)).toarray()

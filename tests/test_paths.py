@@ -122,3 +122,22 @@ def test_the_plot_has_a_line_for_each_coefficient_that_moves():
 def test_bad_paths_are_refused(penalty, options, message):
     with pytest.raises(ValueError, match=message):
         fo.path(random_case(**penalty).problem(), **options)
+
+
+@pytest.mark.parametrize(
+    ("terms", "options"),
+    [({}, {}), ({"lower": 0}, {}), ({"l2": 2}, {"standardize": True}), ({}, {"fit_intercept": False})],
+)
+def test_tall_least_squares_takes_no_epochs_on_the_data(terms, options):
+    rng, far = np.random.default_rng(0), 50 * options.get("fit_intercept", True)
+    X, (weights, offset) = rng.standard_normal((300, 6)) * [1, 2, 1, 5, 1, 1], rng.random((2, 300))
+    X[:, 2] += far
+    y, penalty = X @ rng.standard_normal(6) + rng.random(300), fo.ElasticNet(**{"l1": 1, "l2": 0} | terms)
+    problem = fo.Problem(X, y, "squared", penalty, sample_weight=weights, offset=offset, **options)
+    path, exact = fo.path(problem, n_points=11), fo.path(problem, "cd", n_points=11, tol=1e-12)
+    assert path.converged
+    assert not path.epochs.any()
+    assert (path.objective - path.gap <= exact.objective * (1 + 1e-12)).all()
+    assert np.allclose(path.objective, exact.objective, rtol=1e-6)
+    ours, best = ((y - offset - p.coef @ X.T - p.intercept[:, None]) ** 2 @ weights for p in (path, exact))
+    assert np.allclose(ours, best, rtol=1e-2)

@@ -14,6 +14,11 @@ _BLOCK_ENTRIES = 1 << 17
 _SAMPLED_ROWS = 64
 
 
+def is_tall(matrix: Matrix) -> bool:
+    """Whether a sweep on its Gram matrix costs well under a pass."""
+    return 4 * matrix.shape[1] ** 2 <= matrix.n_entries
+
+
 def repays(matrix: Matrix, side: int, n_passes: float) -> bool:
     """Whether a Gram matrix with this side is no larger than X, and costs less than so many passes."""
     # BLAS does about 20 multiply-adds in the time that a pass takes over one entry, and only half of these are needed.
@@ -51,6 +56,12 @@ class Condensed(NamedTuple):
         moments /= counted.size
         shift = moments[-1, :-1]
         return cls(moments[:-1, :-1] - np.outer(shift, shift), pivot + shift, width)
+
+    def of_target(self, k: int) -> "Condensed":
+        if len(self.gram) == self.width + 1:
+            return self
+        kept = np.append(np.arange(self.width), self.width + k)
+        return Condensed(self.gram[np.ix_(kept, kept)], self.means[kept], self.width)
 
     def rows(self) -> tuple[Floats, Floats]:
         """A small X and Y on which, with no intercept, any coefficients have the same mean squared error."""

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike, NDArray
-from sklearn.metrics import get_scorer
+from sklearn import metrics
 from sklearn.model_selection import check_cv
 
 from fastopt.checks import checked_count, checked_flag, checked_number, per_item
@@ -36,6 +36,10 @@ PathOf = Callable[[Problem, Penalty, Floats], Path]
 _SCORED_AT_ONCE = 4096  # rows
 # The intercept of a class that a fold never saw: its probability is at rounding level.
 _UNSEEN = -36.0
+# Scores of probabilities whose metric must be told of a class that the held-out rows lack.
+_TOLD_THE_LABELS = {"neg_brier_score": "brier_score_loss", "top_k_accuracy": "top_k_accuracy_score"} | {
+    name: name for name in ("d2_brier_score", "d2_log_loss_score")
+}
 
 
 class _Fold(NamedTuple):
@@ -96,6 +100,15 @@ class _CrossValidated(Solved):
         return outputs
 
 
+def _fold_scorer(scoring: Any, n_classes: int) -> Any:
+    if not (isinstance(scoring, str) and scoring in _TOLD_THE_LABELS):
+        return metrics.get_scorer(scoring)
+    metric, is_gain = getattr(metrics, _TOLD_THE_LABELS[scoring]), not scoring.startswith("neg_")
+    return metrics.make_scorer(
+        metric, response_method="predict_proba", greater_is_better=is_gain, labels=np.arange(n_classes)
+    )
+
+
 def _listed(values: Any, name: str) -> Floats:
     listed = np.atleast_1d(per_item(values, name, item="candidate"))
     checked_count(listed.size, f"the length of {name}", 1, MAX_POINTS)
@@ -140,8 +153,8 @@ class _LeastSquaresCV(_CrossValidated, LeastSquares):
         if small is None:
             path = path_of(problem, shape, grid)
             return path.sparse_coef, path.intercept
-        is_free = our_solver(self.solver) == "auto"
-        coef = gram_path(small, shape, grid if is_free else grid[:0], self._options(seed=0))
+        terms = np.outer(grid if our_solver(self.solver) == "auto" else grid[:0], [shape.l1, shape.l2])
+        coef = gram_path(small, terms, self._lower, self._options(seed=0))
         if len(coef) < grid.size:
             X, Y = small.rows()
             coef = np.vstack([coef, path_of(Problem(X, Y[:, 0], fit_intercept=False), shape, grid[len(coef) :]).coef])
@@ -207,7 +220,7 @@ class LogisticRegressionCV(_CrossValidated, LogisticModel):
         else:
             self.Cs_ = _listed(self.Cs, "Cs").copy()
         inverses = np.array([inverse_of(C, "each of Cs") for C in self.Cs_])
-        refit, scorer = checked_flag(self.refit, "refit"), get_scorer(self.scoring)
+        refit, scorer = checked_flag(self.refit, "refit"), _fold_scorer(self.scoring, labels.classes.size)
         is_legacy = checked_flag(self.use_legacy_attributes, "use_legacy_attributes")
 
         def paths_in(fold: _Fold, path_of: PathOf) -> tuple[Floats, Floats, Floats]:
@@ -296,4 +309,4 @@ class LogisticRegressionCV(_CrossValidated, LogisticModel):
     def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The score that `scoring` names; by default the accuracy."""
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return get_scorer("accuracy" if self.scoring is None else self.scoring)(self, X, y, **weights)
+        return metrics.get_scorer("accuracy" if self.scoring is None else self.scoring)(self, X, y, **weights)

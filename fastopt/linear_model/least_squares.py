@@ -1,6 +1,8 @@
 """Ridge, the lasso and the elastic net, for one target or many."""
 
 import contextlib
+import dataclasses
+import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
@@ -9,7 +11,8 @@ import scipy.sparse as sp
 from numpy.typing import ArrayLike, NDArray
 
 from fastopt.checks import MAX_MAGNITUDE, checked_flag, checked_number, per_item
-from fastopt.gram.condensed import Condensed, repays, ridge_solution
+from fastopt.gram.condensed import Condensed, is_tall, repays, ridge_solution
+from fastopt.gram.lasso import gram_path
 from fastopt.jit import Floats
 from fastopt.linear_model.base import Model, Regressor, Solved
 from fastopt.linear_model.inputs import real_targets, row_weights, total
@@ -29,6 +32,10 @@ class LeastSquares(Regressor, Solved):
     copy_X: bool = True
     positive: bool = False
 
+    @property
+    def _lower(self) -> float:
+        return 0.0 if self.positive else -math.inf
+
     def _problem(self, X: Any, y: Floats, weights: Floats | None) -> Problem:
         checked_flag(self.copy_X, "copy_X")  # False allows X to be overwritten, which it never is
         check_only(getattr(self, "selection", "cyclic"), "selection", "cyclic", "working sets are swept in order")
@@ -37,9 +44,8 @@ class LeastSquares(Regressor, Solved):
     def _condenses(self, problem: Problem, n_solves: int) -> bool:
         precompute = getattr(self, "precompute", "auto")
         if isinstance(precompute, str) and precompute == "auto":
-            matrix, width = problem.matrix, problem.n_features
-            is_tall = 4 * width**2 <= matrix.n_entries and matrix.n_entries * n_solves > _FEW_ENTRIES
-            return our_solver(self.solver) == "auto" and is_tall and repays(matrix, width, _L1_PASSES * n_solves)
+            is_open = our_solver(self.solver) == "auto" and is_tall(problem.matrix)
+            return is_open and repays(problem.matrix, problem.n_features, _L1_PASSES * n_solves)
         if np.ndim(precompute):
             raise ValueError("precompute cannot be a Gram matrix of your own; use True, False or 'auto'")
         return checked_flag(precompute, "precompute, if not 'auto',")
@@ -56,13 +62,22 @@ class LeastSquares(Regressor, Solved):
         """Only a start: the answer is certified on the data, and improved there if rounding has spoilt it."""
         if not self._condenses(whole, len(penalties)):
             return None
-        X, targets = (small := Condensed.of(whole, Y)).rows()
-        first, solver = Problem(X, targets[:, 0], fit_intercept=False), our_solver(self.solver)
+        small, solver, options = Condensed.of(whole, Y), our_solver(self.solver), self._options(**changes)
+        if solver == "auto" and all(penalty.l1 for penalty in penalties):
+            tighter = dataclasses.replace(options, tol=options.tol / 100)  # these sweeps cost next to nothing
+            terms = np.array([[(penalty.l1, penalty.l2)] for penalty in penalties])
+            coef = np.vstack([gram_path(small.of_target(k), row, self._lower, tighter) for k, row in enumerate(terms)])
+            if len(coef) == len(penalties):
+                return coef.T, small.intercepts(coef)
+        if whole.matrix.n_entries * len(penalties) < _FEW_ENTRIES:
+            return None
+        X, targets = small.rows()
+        first = Problem(X, targets[:, 0], fit_intercept=False)
 
         def task_at(k: int) -> Task:
             return Task(first.with_targets(targets[:, k]).with_penalty(penalties[k]), solver)
 
-        results, _ = solve_each(first, len(penalties), task_at, self._options(**changes))
+        results, _ = solve_each(first, len(penalties), task_at, options)
         coef = np.array([result.coef for result in results])
         return coef.T, small.intercepts(coef)
 
