@@ -16,6 +16,8 @@ MAX_MAGNITUDE = 1e100
 
 def as_numbers(values: Any, name: str) -> NDArray[Any]:
     """An array of real numbers of any type and shape."""
+    if type(values) is np.ndarray and values.dtype.kind == "f":
+        return values
     if np.ma.is_masked(values):
         raise ValueError(f"{name} has masked entries; fill or drop them first")
     if sp.issparse(values):
@@ -42,7 +44,7 @@ def checked_vector(values: Any, name: str, shape: tuple[int, ...]) -> Floats:
 
 def per_item(values: Any, name: str, n_items: int | None = None, item: str = "feature") -> Floats:
     """A private float64 copy of one number, or of one for each item."""
-    array = as_numbers(values, name).astype(np.float64)
+    array = np.array(values) if type(values) is float else as_numbers(values, name).astype(np.float64)
     if array.ndim > 1 or (array.ndim and n_items not in (None, array.size)):
         count = "" if n_items is None else f" ({n_items})"
         raise ValueError(f"{name} must be one number or one for each {item}{count}, but its shape is {array.shape}")
@@ -63,7 +65,7 @@ def normalised_weights(sample_weight: Any, n_rows: int) -> Floats:
 
 def require(valid: NDArray[np.bool_], values: NDArray[Any], name: str, rule: str) -> None:
     """Refuse the first value that is not valid."""
-    if not valid.all():
+    if not (valid.all() if valid.ndim else valid):
         place = np.unravel_index(np.argmin(valid), valid.shape)
         where = f"{name}[{', '.join(map(str, place))}]" if place else "it"
         raise ValueError(f"{name} {rule}, but {where} is {values[place]}")
@@ -73,7 +75,7 @@ def checked_number(
     value: Any, name: str, lowest: float = 0.0, highest: float = math.inf, strict: bool = False
 ) -> float:
     """A finite number in an interval, whose ends are excluded if `strict`."""
-    if not isinstance(value, numbers.Real):
+    if not isinstance(value, (float, int, numbers.Real)):  # the abstract class is slow to ask
         raise TypeError(f"{name} must be a number, not {value!r}")
     number = float(value)
     if not math.isfinite(number) or not lowest <= number <= highest or (strict and number in (lowest, highest)):
@@ -88,7 +90,7 @@ def _shown(limit: float) -> str:
 
 
 def checked_count(value: Any, name: str, lowest: int = 0, highest: float = math.inf) -> int:
-    if not isinstance(value, numbers.Integral):
+    if not isinstance(value, (int, numbers.Integral)):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     checked_number(value, name, lowest, highest)
     return int(value)
