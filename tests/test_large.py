@@ -15,6 +15,7 @@ from scipy.special import expit, softmax
 
 import fastopt as fo
 from fastopt.data.matrix import Matrix
+from fastopt.data.moments import second_moments
 from fastopt.threads import Threads
 
 SLOPES = {
@@ -210,3 +211,13 @@ def test_dense_products_with_several_vectors_are_numpys(order, shape, width):
     matrix, threads = Matrix.over(X.copy(order)), Threads.of(3)
     assert np.allclose(matrix.times(V.ravel(), threads, out=U.flatten()), (U + X @ V).ravel())
     assert np.allclose(matrix.transposed_times(U.ravel(), threads, out=V.flatten()), (V + X.T @ U).ravel())
+
+
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray, sp.csr_array])
+@pytest.mark.parametrize("shape", [(5, 3), (9001, 13), (3000, 62), (1500, 410)])
+def test_second_moments_are_numpys(layout, shape):
+    rng = np.random.default_rng(0)
+    X, more, pivot = rng.random(shape).clip(0.5) - 0.5, rng.random((shape[0], 2)), rng.random(shape[1])
+    weights, rows = rng.integers(4, size=shape[0]) / 3, np.hstack([X - pivot, more])
+    found = second_moments(Matrix.over(layout(X)), weights, pivot, more, Threads.of(3))
+    assert np.allclose(found, rows.T * weights @ rows, rtol=1e-11)

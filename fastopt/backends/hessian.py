@@ -9,6 +9,7 @@ import numpy as np
 from fastopt.backends.base import Hessian
 from fastopt.backends.per_row import couple
 from fastopt.data.matrix import TILE_SPEEDUP
+from fastopt.data.moments import second_moments
 from fastopt.data.rows import Rows, Squares, entry, look_ahead, read_ahead, row_add, row_adds, row_dot, row_dots, span
 from fastopt.jit import Floats, Integers, frozen, kernel, unsigned
 
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
 # Costs are in multiply-adds of a sparse pass. BLAS does about this many in the time of one, and a dense pass this many.
 BLAS_SPEEDUP = 25
 DENSE_SPEEDUP = 3
-_PANEL_ENTRIES = 1 << 20
 # A sample of fewer rows than this for each column would be a poor likeness of the Gram matrix.
 _ROWS_A_COLUMN = 8
 
@@ -83,13 +83,6 @@ def _add_pairs(rows: Rows, first: int, last: int, weights: Floats, half: Floats)
             line[j] += scale * x / 2
             line[constant] += scale
         half[constant, constant] += weight / 2
-
-
-@kernel
-def _fill_panel(rows: Rows, chosen: Integers, scales: Floats, panel: Floats) -> None:
-    for r in range(chosen.size):
-        row_add(rows, chosen[r], scales[r], panel[r])
-        panel[r, panel.shape[1] - 1] = scales[r]
 
 
 class CpuHessian(Hessian):
@@ -174,10 +167,5 @@ class CpuHessian(Hessian):
                 half, self._backend.threads, pairs_an_entry,
             )  # fmt: skip
             return half + half.T
-        gram, chosen, height = np.zeros((size, size)), np.flatnonzero(weights), max(_PANEL_ENTRIES // size, 1024)
-        for start in range(0, chosen.size, height):
-            some = chosen[start : start + height]
-            panel = np.zeros((some.size, size))
-            _fill_panel(rows, some, np.sqrt(weights[some]), panel)
-            gram += panel.T @ panel
-        return gram
+        ones = np.ones((weights.size, 1))
+        return second_moments(self._matrix, weights, np.zeros(size - 1), ones, self._backend.threads)

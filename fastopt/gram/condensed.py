@@ -3,12 +3,13 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from fastopt.data.matrix import Matrix
+from fastopt.data.moments import second_moments
 from fastopt.elementary import EPSILON
 from fastopt.jit import Floats
 from fastopt.problem import Problem
+from fastopt.threads import Threads
 
 _BLOCK_ENTRIES = 1 << 17
 _SAMPLED_ROWS = 64
@@ -34,26 +35,16 @@ class Condensed(NamedTuple):
     width: int  # of X
 
     @classmethod
-    def of(cls, problem: Problem, Y: Floats) -> "Condensed":
+    def of(cls, problem: Problem, Y: Floats, threads: Threads) -> "Condensed":
         """Of the problem's rows and weights, for these targets."""
-        X, weights, width = problem.matrix.source, problem.samples.weights, problem.n_features
-        X = problem.matrix.by_rows.source if sp.issparse(X) else X
-        counted, size = np.flatnonzero(weights), width + Y.shape[1]
-        length, is_even = max(_BLOCK_ENTRIES // size, 2 * size), not np.ptp(weights[counted])
+        matrix, weights, width = problem.matrix, problem.samples.weights, problem.n_features
         # Rows are taken from a point near their mean, against cancellation. That leaves a constant column exactly 0.
+        counted, stored = np.flatnonzero(weights), Matrix.over(matrix.source) if matrix.affine else matrix
         picks = counted[:: -(-counted.size // _SAMPLED_ROWS)]
-        pivot = _mean(np.column_stack([_dense(X[picks]), Y[picks]]), weights[picks]) * problem.fit_intercept
-        moments, space = np.zeros((size + 1, size + 1)), np.empty((min(length, counted.size), size + 1))
-        for start in range(0, counted.size, length):
-            rows: Any = counted[start : start + length]
-            block = space[: rows.size]
-            rows = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] < rows.size else rows  # a view, if it can be
-            np.subtract(_dense(X[rows]), pivot[:width], out=block[:, :width])
-            block[:, width:-1], block[:, -1] = Y[rows] - pivot[width:], problem.fit_intercept
-            if not is_even:
-                block *= np.sqrt(weights[rows] * counted.size)[:, None]
-            moments += block.T @ block
-        moments /= counted.size
+        sample = stored.by_rows.source[picks].toarray() if matrix.is_sparse else matrix.source[picks]
+        pivot = _mean(np.column_stack([sample, Y[picks]]), weights[picks]) * problem.fit_intercept
+        more = np.column_stack([Y - pivot[width:], np.full(len(Y), float(problem.fit_intercept))])
+        moments = second_moments(stored, weights, pivot[:width], more, threads)
         shift = moments[-1, :-1]
         return cls(moments[:-1, :-1] - np.outer(shift, shift), pivot + shift, width)
 
@@ -81,10 +72,10 @@ class Condensed(NamedTuple):
         return self.means[self.width :] - coef @ self.means[: self.width]
 
 
-def ridge_solution(problem: Problem, Y: Floats, strengths: Floats) -> tuple[Floats, Floats]:
+def ridge_solution(problem: Problem, Y: Floats, strengths: Floats, threads: Threads) -> tuple[Floats, Floats]:
     """Coefficients and intercepts under an L2 strength for each target, from the smaller of the Gram matrices."""
     if problem.n_features <= problem.n_rows:
-        small, width = Condensed.of(problem, Y), problem.n_features
+        small, width = Condensed.of(problem, Y, threads), problem.n_features
         coef = _solve_shifted(small.gram[:width, :width], small.gram[:width, width:], strengths)
         return coef, small.intercepts(coef.T)
     X, weights = problem.matrix.source, problem.samples.weights
@@ -113,7 +104,3 @@ def _solve_shifted(gram: Floats, sides: Floats, shifts: Floats) -> Floats:
 def _mean(rows: Floats, weights: Floats) -> Floats:
     first = rows[weights.argmax()].astype(np.float64)
     return first + weights @ (rows - first) / weights.sum()
-
-
-def _dense(block: Any) -> Any:
-    return block.toarray() if sp.issparse(block) else block

@@ -34,7 +34,7 @@ def gram_starts(problem: Problem, backend: CpuBackend, strengths: Floats, option
         return
     y, weights = problem.samples
     y = y if problem.offset is None else y - problem.offset
-    small = Condensed.of(problem, y[:, None])
+    small = Condensed.of(problem, y[:, None], backend.threads)
     if matrix.affine:
         factors = np.append(matrix.affine.factors, 1.0)
         small = small._replace(gram=small.gram * factors * factors[:, None])

@@ -128,15 +128,15 @@ class _LeastSquaresCV(_CrossValidated, LeastSquares):
         ratios, Y = _listed(self.l1_ratio, "l1_ratio"), whole.samples.y[:, None]
         shapes = [mixed_penalty(1.0, ratio, self.positive) for ratio in ratios]
         grids = self._grids(whole, ratios)
-        condenses = self._condenses(whole, grids.size)
+        condenses, folds = self._condenses(whole, grids.size), self._folds(whole, Y[:, 0], weights, groups)
 
         def errors_in(fold: _Fold, path_of: PathOf) -> list[Floats]:
             problem = reweighted(whole, fold.weights)
-            small = Condensed.of(problem, Y) if condenses else None
+            small = Condensed.of(problem, Y, share_of(self._options(seed=0), len(folds))) if condenses else None
             paths = (self._path(problem, small, *pair, path_of) for pair in zip(shapes, grids, strict=True))
             return [_squared_errors(whole, fold.test, *path) for path in paths]
 
-        errors = np.stack(self._over_folds(whole, self._folds(whole, Y[:, 0], weights, groups), errors_in), axis=-1)
+        errors = np.stack(self._over_folds(whole, folds, errors_in), axis=-1)
         best = np.unravel_index(errors.mean(axis=-1).argmin(), grids.shape)
         self.alpha_, self.mse_path_ = float(grids[best]), errors.squeeze()
         self.alphas_ = grids if len(grids) > 1 and isinstance(self.alphas, numbers.Integral) else grids[0]

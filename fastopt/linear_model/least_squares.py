@@ -16,10 +16,11 @@ from fastopt.gram.lasso import gram_path
 from fastopt.jit import Floats
 from fastopt.linear_model.base import Model, Regressor, Solved
 from fastopt.linear_model.inputs import real_targets, row_weights, total
-from fastopt.linear_model.parameters import check_only, mixed_penalty, our_solver
+from fastopt.linear_model.parameters import check_only, mixed_penalty, our_solver, threads_of
 from fastopt.many import Task, solve_each
 from fastopt.penalties import Penalty
 from fastopt.problem import Problem
+from fastopt.threads import Threads
 
 # About how many passes a solve takes with an L1 penalty, and with only an L2 penalty, to which every column matters.
 _L1_PASSES, _L2_PASSES = 15, 60
@@ -62,7 +63,8 @@ class LeastSquares(Regressor, Solved):
         """Only a start: the answer is certified on the data, and improved there if rounding has spoilt it."""
         if not self._condenses(whole, len(penalties)):
             return None
-        small, solver, options = Condensed.of(whole, Y), our_solver(self.solver), self._options(**changes)
+        solver, options = our_solver(self.solver), self._options(**changes)
+        small = Condensed.of(whole, Y, Threads.of(options.n_threads))
         if solver == "auto" and all(penalty.l1 for penalty in penalties):
             tighter = dataclasses.replace(options, tol=options.tol / 100)  # these sweeps cost next to nothing
             terms = np.array([[(penalty.l1, penalty.l2)] for penalty in penalties])
@@ -124,7 +126,7 @@ class Ridge(_ManyTargets):
         side = whole.n_features if matrix.is_sparse else min(matrix.shape)
         if is_open and repays(matrix, side, _L2_PASSES * strengths.size):
             with np.errstate(all="ignore"), contextlib.suppress(np.linalg.LinAlgError):
-                model = ridge_solution(whole, Y, strengths)
+                model = ridge_solution(whole, Y, strengths, Threads.of(threads_of(self.n_jobs)))
                 return model if all((np.abs(part) <= MAX_MAGNITUDE).all() for part in model) else None
         return super()._from_gram(whole, Y, penalties, **changes)
 
