@@ -195,7 +195,8 @@ def test_empty_columns_change_nothing_and_take_little_memory(loss, layout, stand
     assert np.allclose(first.coef[places], expected.coef, atol=1e-4)
     assert np.count_nonzero(first.coef) == np.count_nonzero(expected.coef)
     assert fo.solve(wide, warm_start=first).history.epochs[-1] == 0
-    assert np.allclose(fo.path(wide, n_points=4).objective, fo.path(plain, n_points=4).objective, rtol=1e-5)
+    paths = (fo.path(problem, n_points=4, min_ratio=0.01) for problem in (wide, plain))
+    assert np.allclose(*(path.objective for path in paths), rtol=1e-5)
     tracemalloc.start()
     fo.solve(wide)
     peak = tracemalloc.get_traced_memory()[1]

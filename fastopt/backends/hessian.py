@@ -10,8 +10,20 @@ from fastopt.backends.base import Hessian
 from fastopt.backends.per_row import couple
 from fastopt.data.matrix import TILE_SPEEDUP
 from fastopt.data.moments import second_moments
-from fastopt.data.rows import Rows, Squares, entry, look_ahead, read_ahead, row_add, row_adds, row_dot, row_dots, span
-from fastopt.jit import Floats, Integers, frozen, kernel, unsigned
+from fastopt.data.rows import (
+    CACHED_NUMBERS,
+    Rows,
+    Squares,
+    add_scaled,
+    entry,
+    look_ahead,
+    read_ahead,
+    row_add,
+    row_adds,
+    row_dot,
+    span,
+)
+from fastopt.jit import Floats, Integers, frozen, kernel, prefetch, signed, unsigned
 
 if TYPE_CHECKING:
     from fastopt.backends.cpu import CpuBackend
@@ -47,12 +59,20 @@ def _coupled_product(
     rows: Rows, start: int, stop: int, shares: Floats, weights: Floats, v: Floats, out: Floats, response: Floats
 ) -> None:
     width = response.size
-    last = v.size - width
+    last, final = v.size - width, span(rows, max(stop - 1, 0))[1] - unsigned(1)
     for i in range(start, stop):
         read_ahead(rows, i)
         for k in range(width):
             response[k] = v[unsigned(last + k)]
-        row_dots(rows, i, v, width, response, 0)
+        first, end = span(rows, i)
+        for position in range(first, end):
+            j, x = entry(rows, position, first)
+            if v.size > CACHED_NUMBERS:  # the part of v for an entry further on, and the part of `out` for this one
+                later = signed(entry(rows, min(position + unsigned(8), final), first)[0])
+                for k in range(0, width + 7, 8):
+                    prefetch(v, later * width + k)
+                    prefetch(out, signed(j) * width + k)
+            add_scaled(response, 0, x, v, signed(j) * width, width)
         couple(shares, i * width, weights[i], response, response)
         for k in range(width):
             out[unsigned(last + k)] += response[k]
