@@ -8,7 +8,6 @@ import numpy as np
 
 from fastopt.backends.base import Hessian
 from fastopt.backends.per_row import couple
-from fastopt.data.matrix import TILE_SPEEDUP
 from fastopt.data.moments import second_moments
 from fastopt.data.rows import (
     CACHED_NUMBERS,
@@ -116,8 +115,7 @@ class CpuHessian(Hessian):
         self._curved = np.flatnonzero(self._own) if 2 * self._n_curved < backend.n_rows else np.empty(0, np.intp)
         row_length = self._matrix.n_entries / backend.n_rows
         entries = self._n_curved * row_length * backend.width
-        speedups = (1, DENSE_SPEEDUP) if self._matrix.is_sparse else (DENSE_SPEEDUP, TILE_SPEEDUP)
-        self.product_cost = 2 * entries / speedups[backend.width > 1]
+        self.product_cost = 2 * entries / (1 if self._matrix.is_sparse and backend.width == 1 else DENSE_SPEEDUP)
         by_pairs, by_panels = (
             (row_length + 2) ** 2 / 2,
             backend.n_features * (1 + backend.n_features / 2 / BLAS_SPEEDUP),
