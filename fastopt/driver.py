@@ -210,7 +210,9 @@ class Driver(Loop):
         coef = self._narrowing.widened(coef) if self._narrowing else coef
         has_dual = not problem.score_shape and self.backend.place != "dask"
         dual = frozen(self.backend.to_host(latest.dual)) if has_dual else None
-        return self._result_of(status, coef, intercept, loss=problem.loss, classes=problem.classes, dual=dual)
+        return self._result_of(
+            status, coef, intercept, loss=problem.loss, classes=problem.classes, dual=dual, origin=problem.origin
+        )
 
 
 class FunctionDriver(Loop):

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import hashlib
 import math
 import os
@@ -9,7 +10,7 @@ import pickle
 import re
 import sys
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -17,6 +18,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import caching, cgutils, config, errors, serialize, types
+from numba.core.typing import templates
 from numba.extending import intrinsic, overload, overload_method
 from numpy.typing import NDArray
 
@@ -40,9 +42,37 @@ signed: Callable[[Any], int] = cast(Any, np.int64)
 double: Callable[[Any], float] = cast(Any, np.float64)
 
 
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """The compiler makes objects by the million, and collecting them as it goes takes a tenth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+class _ForAnyCaller(dict[Any, Any]):
+    """An overload's compiled bodies. Numba's key ends in the caller's flags, which ours do not inherit."""
+
+    def __getitem__(self, key: Any) -> Any:
+        return super().__getitem__(key[:3])
+
+    def __setitem__(self, key: Any, body: Any) -> None:
+        super().__setitem__(key[:3], body)
+
+
+def _entry_point(function: Callable[..., Any], options: dict[str, Any]) -> Any:
+    dispatcher = numba.njit(function, nogil=True, **options)
+    dispatcher.compile = _uncollected()(dispatcher.compile)
+    return dispatcher
+
+
 def kernel(function: Function) -> Function:
     """Compile an entry point that Python calls: it releases the GIL and is cached on disk."""
-    dispatcher = numba.njit(function, nogil=True, **_LOOPS)
+    dispatcher = _entry_point(function, _LOOPS)
     dispatcher._cache = DiskCache(function)
     return cast(Function, dispatcher)
 
@@ -113,7 +143,7 @@ def why_not_compiled(function: Callable[..., Any], args: tuple[Any, ...], alloca
 def over_user_code(loop: Function, compiled: bool) -> Function:
     """A kernel's loop in the form that can call the user's functions: compiled afresh with them, or interpreted."""
     source = cast(Any, loop).py_func
-    return numba.njit(source, nogil=True, **_LOOPS | {"_nrt": True}) if compiled else source
+    return _entry_point(source, _LOOPS | {"_nrt": True}) if compiled else source
 
 
 def is_compiled(function: Any) -> bool:
@@ -161,6 +191,7 @@ def _compile_as(
     choose_on_gpu: Callable[..., Any] | None = None,
 ) -> None:  # fmt: skip
     overload(function, jit_options=options | {"forceinline": True}, strict=False, target="cpu")(choose)
+    templates.builtin_registry.functions[-1]._impl_cache = _ForAnyCaller()
     UNTAUGHT.append((function, choose_on_gpu or choose))
 
 

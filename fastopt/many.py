@@ -195,12 +195,21 @@ class ManyResults:
     def converged(self) -> bool:
         return all(result.converged for result in self.results)
 
+    @property
+    def n_features(self) -> int:
+        return self.results[0].n_features
+
+    @property
+    def index_base(self) -> int | None:
+        return self.results[0].index_base
+
     def __repr__(self) -> str:
         return f"<ManyResults: {len(self.results)} targets, converged={self.converged}>"
 
     @by_block
     def predict_scores(self, X: Any, offset: ArrayLike | None = None) -> Floats:
         """X·coef + intercept + offset, with one offset for each row."""
+        self.results[0].origin.check(X)
         scores = linear_scores(X, self.coef, self.intercept)
         return scores if offset is None else scores + checked_vector(offset, "offset", scores.shape[:1])[:, None]
 

@@ -14,10 +14,12 @@ from numpy.typing import ArrayLike, NDArray
 
 import fastopt
 from fastopt.checks import check_type, checked_count, is_dask
+from fastopt.cross_validation import CrossValidation
+from fastopt.data.origin import Origin, guessed_base
 from fastopt.data.predictions import mapped
 from fastopt.data.validation import canonical_rows
 from fastopt.files.atomic import FilePath, checked_path, replacing
-from fastopt.files.dataset import guessed_base, only_columns
+from fastopt.files.dataset import only_columns
 from fastopt.files.json_text import to_json
 from fastopt.jit import Floats, Integers
 from fastopt.losses import LOSSES, loss_name
@@ -73,12 +75,11 @@ class Model:
         return self.result.predict_proba(self.fitted_columns(X), offset)
 
     def fitted_columns(self, X: Any) -> Any:
-        # The width may match by chance. With no base to go by, only an index 0 proves one.
-        if (guess := guessed_base(X)) not in (None, self.index_base or 0):
-            own = "was saved without one" if self.index_base is None else f"has the base {self.index_base}"
+        Origin(self.index_base).check(X)
+        if self.index_base is None and guessed_base(X):  # with no base to go by, only an index 0 proves one
             raise ValueError(
-                f"the data's index base was guessed to be {guess}, but the model {own}, so its columns may be shifted; "
-                "read or convert it with the training data's (index_base, or --index-base)"
+                "the data's index base was guessed to be 1, but the model was saved without one, so its columns may be "
+                "shifted; read or convert it with the training data's (index_base, or --index-base)"
             )
         if self.columns is None:
             return X
@@ -95,7 +96,7 @@ def _narrowed(n_features: int, columns: Integers, X: Any) -> Any:
 
 def save_model(
     path: FilePath,
-    model: Result | ManyResults | Model,
+    model: Result | ManyResults | CrossValidation | Model,
     *,
     classes: ArrayLike | None = None,
     index_base: int | None = None,
@@ -105,15 +106,16 @@ def save_model(
 
     Args:
         path: Any name.
-        model: What `solve`, `solve_many` or `load_model` returned.
+        model: What `solve`, `solve_many`, `cross_validate` or `load_model` returned.
         classes: The labels to predict, in place of `model.classes` and in their order.
-        index_base: That of the LIBSVM file that it was trained on, so that others are read alike.
+        index_base: That of the LIBSVM file that it was trained on, if the model does not know it.
         notes: Anything that JSON can hold, to keep with it.
     """
     path = checked_path(path)
-    check_type(model, "model", Result, ManyResults, Model)
+    check_type(model, "model", Result, ManyResults, CrossValidation, Model)
+    model = model.result if isinstance(model, CrossValidation) else model
     if not isinstance(model, Model):
-        model = Model(model, len(model.coef))
+        model = Model(model, model.n_features, model.index_base)
     if type(loss := model.results[0].loss) not in LOSSES.values():
         raise TypeError("only a linear model with one of fastopt's losses can be saved; pickle any other result")
     labels = model.classes if classes is None else np.asarray(classes)
@@ -126,6 +128,7 @@ def save_model(
         "loss": {"name": loss_name(loss), "parameters": loss._asdict()},
         "n_features": model.n_features,
         "index_base": model.index_base if index_base is None else checked_count(index_base, "index_base", 0, 1),
+        "names": model.results[0].origin.names,
         "many": isinstance(model.result, ManyResults),
         "classes": _encoded(labels),
         "fits": [_summary(result) for result in model.results],
@@ -189,6 +192,7 @@ def _model_of(header: dict[str, Any], archive: zipfile.ZipFile) -> Model:
     if (name := header["loss"]["name"]) not in LOSSES:
         raise ValueError(f"this release has no {name} loss; a newer one may")
     loss, results = LOSSES[name](**header["loss"]["parameters"]), []
+    origin = Origin(header["index_base"], tuple(header.get("names", ())))
     parts = zip(coef.T, intercept, strict=True) if many else [(coef, intercept if intercept.ndim else float(intercept))]
     for (w, b), fit in zip(parts, header["fits"], strict=True):
         fit |= {name: math.inf for name in ("objective", "gap") if fit[name] is None}
@@ -196,7 +200,7 @@ def _model_of(header: dict[str, Any], archive: zipfile.ZipFile) -> Model:
         results.append(Result(
             coef=w, intercept=b, objective=fit["objective"], gap=fit["gap"], status=Status(fit["status"]),
             solver=fit["solver"], history=history, loss=loss, classes=_decoded(fit["classes"]) if many else classes,
-            dual=None,
+            origin=origin,
         ))  # fmt: skip
     whole = ManyResults(tuple(results), classes) if many else results[0]
     return Model(whole, header["n_features"], header["index_base"], header["notes"], columns)

@@ -16,6 +16,11 @@ from fastopt.remote.vectors import masses_of, per_row
 # More different labels than this would be as large as the data, and are not gathered.
 MAX_REMOTE_CLASSES = 1 << 16
 
+_RECODING = {
+    Targets.SIGNS: "; for labels that are words, pass y == the_positive_one",
+    Targets.CLASSES: "; for labels that are words, pass the codes from numpy.unique(y, return_inverse=True)",
+}
+
 
 def coded_targets(
     y: Any, kind: Targets, weights: Floats, n_classes: int | None = None
@@ -24,7 +29,10 @@ def coded_targets(
 
     Unless `n_classes` is known, every class must be present.
     """
-    given = per_row(as_numbers, y, "y")
+    try:
+        given = per_row(as_numbers, y, "y")
+    except (TypeError, ValueError) as fault:
+        raise type(fault)(f"{fault}{_RECODING.get(kind, '')}") from None
     coded = per_row(_checked, given, weights, kind, n_classes or weights.size, bool(n_classes))
     if kind not in (Targets.SIGNS, Targets.CLASSES):
         return coded, None

@@ -18,8 +18,8 @@ class Dataset(tuple[Any, Floats]):
     @classmethod
     def of(cls, X: Any, y: NDArray[Any], index_base: int | None, is_guess: bool = False) -> "Dataset":
         data = cls((X, y))
-        data.index_base = index_base
-        if is_guess:  # on X, which is all that a model is shown
+        data.index_base = X.index_base = index_base  # on X too, which is all that a problem or a model is shown
+        if is_guess:
             X.guessed_index_base = index_base
         return data
 
@@ -34,11 +34,6 @@ class Dataset(tuple[Any, Floats]):
     @property
     def n_features(self) -> int:
         return self.X.shape[1]
-
-
-def guessed_base(X: Any) -> int | None:
-    """The index base that X was read with, if nothing but its own file said so."""
-    return getattr(X, "guessed_index_base", None)
 
 
 def checked_labels(y: Any, X: Any) -> Floats:
