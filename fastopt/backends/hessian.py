@@ -8,8 +8,21 @@ import numpy as np
 
 from fastopt.backends.base import Hessian
 from fastopt.backends.per_row import couple
-from fastopt.data.rows import Rows, Squares, entry, read_ahead, row_add, row_adds, row_dot, row_dots, span
-from fastopt.jit import Floats, Integers, frozen, kernel, unsigned
+from fastopt.data.moments import second_moments
+from fastopt.data.rows import (
+    CACHED_NUMBERS,
+    Rows,
+    Squares,
+    add_scaled,
+    entry,
+    look_ahead,
+    read_ahead,
+    row_add,
+    row_adds,
+    row_dot,
+    span,
+)
+from fastopt.jit import Floats, Integers, frozen, kernel, prefetch, signed, unsigned
 
 if TYPE_CHECKING:
     from fastopt.backends.cpu import CpuBackend
@@ -17,19 +30,24 @@ if TYPE_CHECKING:
 # Costs are in multiply-adds of a sparse pass. BLAS does about this many in the time of one, and a dense pass this many.
 BLAS_SPEEDUP = 25
 DENSE_SPEEDUP = 3
-_PANEL_ENTRIES = 1 << 20
 # A sample of fewer rows than this for each column would be a poor likeness of the Gram matrix.
 _ROWS_A_COLUMN = 8
 
 
 @kernel
-def _product(rows: Rows, start: int, stop: int, curvatures: Floats, v: Floats, out: Floats) -> None:
+def _product(rows: Rows, start: int, stop: int, curved: Integers, curvatures: Floats, v: Floats, out: Floats) -> None:
+    """Over a range of all the rows, or of those in `curved` if it lists any. The curvatures are a column."""
     last = v.size - 1
     total = 0.0
-    for i in range(start, stop):
-        read_ahead(rows, i)
-        if curvatures[unsigned(i)] != 0:
-            response = curvatures[unsigned(i)] * (row_dot(rows, i, v) + v[last])
+    for step in range(start, stop):
+        if curved.size:
+            i = curved[unsigned(step)]
+            look_ahead(rows, curvatures, curved, step)
+        else:
+            i = step
+            read_ahead(rows, i)
+        if curvatures[unsigned(i), 0] != 0:
+            response = curvatures[unsigned(i), 0] * (row_dot(rows, i, v) + v[last])
             row_add(rows, i, response, out)
             total += response
     out[last] += total
@@ -40,16 +58,30 @@ def _coupled_product(
     rows: Rows, start: int, stop: int, shares: Floats, weights: Floats, v: Floats, out: Floats, response: Floats
 ) -> None:
     width = response.size
-    last = v.size - width
+    last, final = v.size - width, span(rows, max(stop - 1, 0))[1] - unsigned(1)
     for i in range(start, stop):
         read_ahead(rows, i)
         for k in range(width):
             response[k] = v[unsigned(last + k)]
-        row_dots(rows, i, v, width, response, 0)
+        first, end = span(rows, i)
+        for position in range(first, end):
+            j, x = entry(rows, position, first)
+            if v.size > CACHED_NUMBERS:  # the part of v for an entry further on, and the part of `out` for this one
+                later = signed(entry(rows, min(position + unsigned(8), final), first)[0])
+                for k in range(0, width + 7, 8):
+                    prefetch(v, later * width + k)
+                    prefetch(out, signed(j) * width + k)
+            add_scaled(response, 0, x, v, signed(j) * width, width)
         couple(shares, i * width, weights[i], response, response)
         for k in range(width):
             out[unsigned(last + k)] += response[k]
         row_adds(rows, i, response, 0, out, width)
+
+
+@kernel
+def _couple_rows(start: int, stop: int, shares: Floats, weights: Floats, moves: Floats) -> None:
+    for i in range(start, stop):
+        couple(shares, i * moves.shape[1], weights[i], moves[i], moves[i])
 
 
 @kernel
@@ -72,13 +104,6 @@ def _add_pairs(rows: Rows, first: int, last: int, weights: Floats, half: Floats)
         half[constant, constant] += weight / 2
 
 
-@kernel
-def _fill_panel(rows: Rows, chosen: Integers, scales: Floats, panel: Floats) -> None:
-    for r in range(chosen.size):
-        row_add(rows, chosen[r], scales[r], panel[r])
-        panel[r, panel.shape[1] - 1] = scales[r]
-
-
 class CpuHessian(Hessian):
     def __init__(self, backend: "CpuBackend", z: Floats) -> None:
         self._backend, self._matrix = backend, backend.matrix.by_rows
@@ -86,6 +111,8 @@ class CpuHessian(Hessian):
         shares = self._curvatures
         self._own = frozen(backend.weighted(shares if backend.width == 1 else shares * (1 - shares)))
         self._n_curved = int(np.count_nonzero(self._own)) if backend.width == 1 else backend.n_rows
+        # Near a kink few rows are curved, and finding them would be most of each product.
+        self._curved = np.flatnonzero(self._own) if 2 * self._n_curved < backend.n_rows else np.empty(0, np.intp)
         row_length = self._matrix.n_entries / backend.n_rows
         entries = self._n_curved * row_length * backend.width
         self.product_cost = 2 * entries / (1 if self._matrix.is_sparse and backend.width == 1 else DENSE_SPEEDUP)
@@ -98,10 +125,15 @@ class CpuHessian(Hessian):
 
     def product(self, v: Floats) -> Floats:
         backend, rows, v = self._backend, self._matrix.lines, frozen(v)
+        if backend.width > 1 and not self._matrix.is_sparse:
+            moves, given = backend.product(v).reshape(backend.n_rows, -1), (self._curvatures, backend.samples.weights)
+            self._matrix.each(lambda start, stop: _couple_rows(start, stop, *given, moves), backend.threads)
+            return backend.column_sums(moves.ravel())
 
         def add(start: int, stop: int, out: Floats) -> None:
             if backend.width == 1:
-                _product(rows, start, stop, self._own, v, out)
+                first, last = self._curved.searchsorted((start, stop)) if self._curved.size else (start, stop)
+                _product(rows, first, last, self._curved, self._own.reshape(-1, 1), v, out)
             else:
                 shares, weights = self._curvatures, backend.samples.weights
                 _coupled_product(rows, start, stop, shares, weights, v, out, np.empty(backend.width))
@@ -153,10 +185,5 @@ class CpuHessian(Hessian):
                 half, self._backend.threads, pairs_an_entry,
             )  # fmt: skip
             return half + half.T
-        gram, chosen, height = np.zeros((size, size)), np.flatnonzero(weights), max(_PANEL_ENTRIES // size, 1024)
-        for start in range(0, chosen.size, height):
-            some = chosen[start : start + height]
-            panel = np.zeros((some.size, size))
-            _fill_panel(rows, some, np.sqrt(weights[some]), panel)
-            gram += panel.T @ panel
-        return gram
+        ones = np.ones((weights.size, 1))
+        return second_moments(self._matrix, weights, np.zeros(size - 1), ones, self._backend.threads)
