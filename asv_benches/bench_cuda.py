@@ -7,8 +7,7 @@ import numpy as np
 
 import fastopt as fo
 from fastopt.data.validation import checked_matrix
-from fastopt.driver import backend_for
-from fastopt.options import Options
+from fastopt.threads import Threads
 
 ROWS, COLUMNS, ROW_LENGTH = 1_300_000, 100_000, 100
 N_BATCHES, BATCH = 256, 4096
@@ -44,8 +43,10 @@ class OnGpu:
             fo.Evaluator(fo.Problem([[1.0]], [1.0]), device="cuda")
         except (ImportError, RuntimeError) as lack:
             raise NotImplementedError(str(lack)) from lack  # how asv is told to skip
+        from fastopt.backends.cuda.backend import CudaBackend
+
         self.X, self.y = data(dtype)
-        self.backend = backend_for(self.problem(), Options(device="cuda"))
+        self.backend = CudaBackend(self.problem().backend(Threads.of(None)))
         self.x = np.random.default_rng(0).standard_normal(COLUMNS + 1)
         self.point = self.backend.from_host(self.x)
 

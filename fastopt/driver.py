@@ -108,13 +108,8 @@ def _prepared(problem: Problem | Objective, options: Options, warm_start: Any) -
     if isinstance(problem, Objective):
         options.require_cpu("your own function")
         return FunctionDriver(problem, options), warm_start
-    driver = Driver(problem, backend_for(problem, options), options)
+    driver = Driver(problem, problem.backend(Threads.of(options.n_threads)), options)
     return driver, None if warm_start is None else _warm_iterate(problem, driver.backend, warm_start)
-
-
-def backend_for(problem: Problem, options: Options) -> Backend:
-    backend = problem.backend(Threads.of(options.n_threads))
-    return on_gpu(backend, problem.regulariser) if options.device == "cuda" else backend
 
 
 def warn_of(complaints: Sequence[str | None], what: str) -> None:
@@ -128,17 +123,17 @@ def _warm_iterate(problem: Problem, backend: Backend, warm_start: Any) -> Iterat
     if not isinstance(warm_start, Result):
         if not isinstance(warm_start, tuple) or len(warm_start) != 2:
             raise TypeError("warm_start must be a Result or a tuple (coef, intercept)")
-        return Iterate(backend.from_host(problem.point_at(warm_start[0], warm_start[1], "warm_start")))
-    x = backend.from_host(problem.point_at(warm_start.coef, warm_start.intercept, "warm_start"))
+        return Iterate(problem.point_at(warm_start[0], warm_start[1], "warm_start"))
+    x = problem.point_at(warm_start.coef, warm_start.intercept, "warm_start")
     has_dual = warm_start.dual is not None and backend.place != "dask"
-    z, dual = backend.scores(x), backend.from_host(warm_start.dual) if has_dual else None
+    z, dual = backend.scores(x), warm_start.dual if has_dual else None
     # Another problem's dual may lie outside this one's domain.
     usable = dual is not None and dual.size == z.size == problem.n_rows and math.isfinite(backend.gap_sums(z, dual)[1])
     return Iterate(x, z, dual if usable else None)
 
 
 class Driver(Loop):
-    """A solve on data."""
+    """A solve on data. It takes the host's back end and start, and moves them to the options' device."""
 
     _context: Context
 
@@ -160,17 +155,26 @@ class Driver(Loop):
     def plan(
         self, solver: str | Solver, start: Iterate | None, narrow: bool = True
     ) -> tuple[Callable[[], BaseRun], int]:
-        """How to begin, and the default number of epochs. If `narrow`, then `latest` may lack the empty columns."""
-        self._settings = settings = resolve_solver(solver, self.problem, self.backend.place)
+        """How to begin, and the default number of epochs. If `narrow`, then `reached` may lack the empty columns."""
+        on_device = self._options.device == "cuda"
+        self._settings = settings = resolve_solver(solver, self.problem, "cuda" if on_device else self.backend.place)
         # A mirror map may tell the coefficients apart by their places.
         if narrow and settings.name != "mirror" and (narrowing := Narrowing.of(self.problem, self.backend)):
             self._narrowing, start = narrowing, narrowing.inward(start) if start else None
             self._work_on(narrowing.problem, narrowing.backend)
+        if on_device:
+            self._work_on(self.problem, on_gpu(self.backend, self.problem.regulariser))
+            start = start and Iterate._make(part if part is None else self.backend.from_host(part) for part in start)
         self._restarts_left = _MAX_RESTARTS * isinstance(settings, Auto)
         return (
             lambda: settings.start(self._context, start or Iterate(self.problem.null_point(self.backend))),
             settings.default_epochs(self.problem.n_rows),
         )
+
+    @property
+    def reached(self) -> Certificate:
+        """The latest certificate, with the host's vectors."""
+        return Certificate._make((*map(self.backend.to_host, self.latest[:4]), *self.latest[4:]))
 
     def _verdict(self, epoch: int, earlier: Certificate) -> Status:
         latest, status = self.latest, super()._verdict(epoch, earlier)
@@ -191,7 +195,7 @@ class Driver(Loop):
         context, tol, backend = self._context, self._options.tol, self.backend
         if not may_hide_a_gain(certificate, tol) and not self._separation.is_possible:
             return True
-        certificate = Certificate._make((*map(backend.to_host, certificate[:4]), *certificate[4:]))
+        certificate = self.reached
         gain, size, x = 0.0, backend.n_coefficients, certificate.x
         for gain_so_far, step in further_steps(dataclasses.replace(context, backend=backend.host), certificate):
             self._cause, gain, x = self._cause or self._separation.by_rays(step), gain_so_far, x + step

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastopt.backends.cuda import on_gpu
 from fastopt.backends.oracles import row_oracle
 from fastopt.certificate import Iterate, certify, penalty_of
 from fastopt.checks import as_numbers, check_type, checked_vector, require
-from fastopt.driver import Driver, backend_for, warn_of
+from fastopt.driver import Driver, warn_of
 from fastopt.jit import Floats
 from fastopt.options import Options
 from fastopt.oracles import Oracle
@@ -19,6 +20,7 @@ from fastopt.penalties.protocol import curvature_product, face, feasible
 from fastopt.problem import Problem
 from fastopt.result import Result
 from fastopt.saved import Model
+from fastopt.threads import Threads
 
 # How far outside its constraints rounding may have left a point, relative to its largest coefficient.
 _FEASIBLE_ENOUGH = 1e-12
@@ -42,7 +44,8 @@ class Evaluator:
     def __init__(self, problem: Problem, n_threads: int | None = None, device: str = "cpu") -> None:
         check_type(problem, "problem", Problem)
         self._problem, self._options = problem, Options(n_threads=n_threads, device=device)
-        self._backend = backend = backend_for(problem, self._options)
+        backend = problem.backend(Threads.of(self._options.n_threads))
+        self._backend = on_gpu(backend, problem.regulariser) if device == "cuda" else backend
         self._n_penalised = backend.n_coefficients
         self.size = backend.n_coefficients + backend.width * problem.fit_intercept
 
@@ -113,8 +116,8 @@ class Evaluator:
         options = dataclasses.replace(self._options, tol=tol)
         if (x := self._feasible(point)) is None or not math.isfinite(objective := self.objective(point)):
             return Bounds(math.inf, math.inf, math.inf)
-        driver = Driver(self._problem, self._backend, options)
-        best = driver.solve("auto", Iterate(self._backend.from_host(x)))
+        driver = Driver(self._problem, self._backend.host, options)
+        best = driver.solve("auto", Iterate(x))
         warn_of([driver.complaint], "solves")
         gap = min(objective - best.objective + best.gap, best.history.gap[0])
         return Bounds(objective, max(gap, 0.0), max(objective - best.objective, 0.0))

@@ -134,7 +134,8 @@ class Walk:
         elif len(self._trail) == 2:
             start = _foreseen(driver.problem, strength, *self._trail[0], *self._trail[1]) or start
         result = driver.solve(self._solver, start)
-        self._start, self._trail = driver.latest.at, [*self._trail[-1:], (strength, driver.latest)]
+        reached = driver.reached
+        self._start, self._trail = reached.at, [*self._trail[-1:], (strength, reached)]
         return result, driver.complaint
 
     def forget_rows(self) -> None:

@@ -42,8 +42,8 @@ def largest_strength(problem: Problem, backend: CpuBackend, options: Options) ->
 
     def solve(strength: float, start: Iterate) -> Certificate:
         driver = Driver(at_strength(problem, strength), backend, tight)
-        driver.solve("cd" if backend.place == "cpu" else "auto", start, narrow=False)
-        return driver.latest
+        driver.solve("cd" if backend.place == options.device == "cpu" else "auto", start, narrow=False)
+        return driver.reached
 
     null = certify(backend, problem.regulariser, Iterate(problem.null_point(backend)))
     if isinstance(problem.penalty, CustomPenalty):

@@ -1,6 +1,7 @@
 """The GPU back end on a machine with no GPU. On one with a GPU, run `pytest tests/gpu`."""
 
 import importlib.util
+import inspect
 import json
 import os
 import re
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 
 import fastopt as fo
+from fastopt import linear_model
 
 GPU_TESTS = Path(__file__).parent / "gpu"
 needs_numba_cuda = pytest.mark.skipif(
@@ -73,10 +75,25 @@ check(MemoryError, "too little GPU memory.* 0 of 8,000 MB is free")
     run("-c", script, CUDA_VISIBLE_DEVICES="")
 
 
-def test_a_missing_package_is_named(monkeypatch):
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda task: fo.solve(task, device="cuda"),
+        lambda task: fo.path(task, strengths=[1e9], device="cuda"),
+        lambda task: fo.cross_validate(task, folds=3, device="cuda"),
+        lambda task: fo.solve_many(fo.MultiOutput(X, np.c_[Y, Y]), device="cuda"),
+        lambda task: fo.Evaluator(task, device="cuda"),
+        *(
+            lambda task, name=name: getattr(linear_model, name)(device="cuda").fit(np.tile(X, (50, 1)), np.tile(Y, 50))
+            for name in linear_model.__all__
+            if "device" in inspect.signature(getattr(linear_model, name).__init__).parameters
+        ),
+    ],
+)
+def test_every_interface_asks_for_the_gpu_and_names_a_missing_package(call, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(ImportError, match="numba-cuda"):
-        fo.solve(fo.Problem(X, Y), device="cuda")
+        call(fo.Problem(X, Y, penalty=fo.L1(1)))
 
 
 @pytest.mark.parametrize(
@@ -87,7 +104,6 @@ def test_a_missing_package_is_named(monkeypatch):
         (lambda: fo.solve(fo.Problem(X, Y, penalty=fo.Simplex()), device="cuda"), "only the penalties"),
         (lambda: fo.solve(fo.Objective(np.sum, np.ones_like, np.zeros(2)), device="cuda"), "only on the CPU"),
         (lambda: fo.solve(fo.Stream([(X, Y)]), device="cuda"), "only on the CPU"),
-        (lambda: fo.cross_validate(fo.Problem(X, Y, penalty=fo.L2(1)), device="cuda"), "only on the CPU"),
     ],
 )
 def test_nothing_falls_back_to_the_cpu(call, message):

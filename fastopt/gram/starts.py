@@ -25,7 +25,11 @@ _AT_ONCE = 8
 def gram_starts(problem: Problem, backend: CpuBackend, strengths: Floats, options: Options) -> Iterator[Iterate]:
     """For the first of these falling strengths, or for none if a Gram matrix would not help."""
     penalty, matrix = problem.regulariser, problem.matrix
-    if not (isinstance(problem.loss, Squared) and isinstance(penalty, Separable) and backend.place == "cpu"):
+    if not (
+        isinstance(problem.loss, Squared)
+        and isinstance(penalty, Separable)
+        and backend.place == options.device == "cpu"
+    ):
         return
     is_plain = (
         penalty.l1 > 0 and not penalty.table.size and penalty.lower in (0, -math.inf) and penalty.upper == math.inf

@@ -37,6 +37,11 @@ class LeastSquares(Regressor, Solved):
     def _lower(self) -> float:
         return 0.0 if self.positive else -math.inf
 
+    @property
+    def _may_choose(self) -> bool:
+        """Whether the user has left open how and where the work is done."""
+        return our_solver(self.solver) == "auto" and self.device == "cpu"
+
     def _problem(self, X: Any, y: Floats, weights: Floats | None) -> Problem:
         checked_flag(self.copy_X, "copy_X")  # False allows X to be overwritten, which it never is
         check_only(getattr(self, "selection", "cyclic"), "selection", "cyclic", "working sets are swept in order")
@@ -45,7 +50,7 @@ class LeastSquares(Regressor, Solved):
     def _condenses(self, problem: Problem, n_solves: int) -> bool:
         precompute = getattr(self, "precompute", "auto")
         if isinstance(precompute, str) and precompute == "auto":
-            is_open = our_solver(self.solver) == "auto" and is_tall(problem.matrix)
+            is_open = self._may_choose and is_tall(problem.matrix)
             return is_open and repays(problem.matrix, problem.n_features, _L1_PASSES * n_solves)
         if np.ndim(precompute):
             raise ValueError("precompute cannot be a Gram matrix of your own; use True, False or 'auto'")
@@ -122,7 +127,7 @@ class Ridge(_ManyTargets):
 
     def _from_gram(self, whole: Problem, Y: Floats, penalties: list[Penalty], **changes: Any) -> Model | None:
         matrix, strengths = whole.matrix, np.array([penalty.l2 for penalty in penalties])
-        is_open = not self.positive and strengths.all() and our_solver(self.solver) == "auto"
+        is_open = not self.positive and strengths.all() and self._may_choose
         side = whole.n_features if matrix.is_sparse else min(matrix.shape)
         if is_open and repays(matrix, side, _L2_PASSES * strengths.size):
             with np.errstate(all="ignore"), contextlib.suppress(np.linalg.LinAlgError):

@@ -15,9 +15,8 @@ from fastopt.backends.cuda import backend as cuda_backend
 from fastopt.backends.cuda import runtime
 from fastopt.backends.cuda.device import Device
 from fastopt.backends.cuda.vector import Vector
-from fastopt.driver import backend_for
 from fastopt.losses import LOSSES
-from fastopt.options import Options
+from fastopt.threads import Threads
 
 
 def with_long_indices(X):
@@ -39,7 +38,7 @@ FORMS = {
 
 
 def both(task):
-    gpu = backend_for(task, Options(device="cuda"))
+    gpu = cuda_backend.CudaBackend(task.backend(Threads.of(None)))
     x = np.random.default_rng(1).standard_normal(gpu.zeros().size) / gpu.n_features**0.5
     x[gpu.n_coefficients :] *= task.fit_intercept
     return gpu.host, gpu, x

@@ -9,6 +9,8 @@ from samples import SHAPE, SIMULATED, assert_close, problem
 
 import fastopt as fo
 from fastopt.backends.cuda.vector import Vector
+from fastopt.cli import main
+from fastopt.linear_model import LinearSVC, Ridge
 
 pytestmark = pytest.mark.usefixtures("one_thread_a_block")
 BATCH = SHAPE[0] // 3
@@ -120,3 +122,27 @@ def test_the_manuals_example(monkeypatch):
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
     assert names["result"].converged
     assert len(names["gradients"]) == 2
+
+
+def test_a_path():
+    task = problem("squared", fo.L1(1), extras=False)
+    on_gpu, on_cpu = (fo.path(task, n_points=3, min_ratio=0.5, device=device) for device in ("cuda", "cpu"))
+    assert_close(on_gpu.strengths, on_cpu.strengths, 1e-9)
+    assert_close(on_gpu.coef, on_cpu.coef, 1e-4)
+
+
+@pytest.mark.parametrize("estimator", [Ridge(alpha=3), LinearSVC(C=0.1, dual=True)], ids=str)
+def test_estimators(estimator):
+    task = problem("multinomial", extras=False)
+    X, y = task.matrix.source, task.samples.y
+    expected = estimator.set_params(n_jobs=1 if SIMULATED else None).fit(X, y).objective_
+    assert_close(estimator.set_params(device="cuda").fit(X, y).objective_, expected, 2e-6)
+    assert estimator.solver_ == "newton"
+
+
+def test_the_command(tmp_path):
+    task, data = problem(extras=False), str(tmp_path / "train.svm")
+    fo.write_libsvm(data, task.matrix.source, task.samples.y)
+    for device in ("cuda", "cpu"):
+        assert main(["fit", data, "--device", device, "-o", str(tmp_path / device)]) == 0
+    assert_close(*(fo.load_model(tmp_path / device).result.objective for device in ("cuda", "cpu")), 2e-6)

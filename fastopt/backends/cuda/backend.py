@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import threading
 import weakref
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ Array = Any
 
 # A matrix is uploaded once to each GPU, for as long as a problem holds it.
 _uploaded: "weakref.WeakKeyDictionary[Matrix, dict[int, DeviceMatrix]]" = weakref.WeakKeyDictionary()
+_uploading = threading.Lock()
 
 
 class _Slopes(NamedTuple):
@@ -73,8 +75,9 @@ class CudaBackend(Backend):
     def __init__(self, host: CpuBackend) -> None:
         super().__init__(host.matrix.shape, host.n_entries, host.largest_norm, host.loss, host.fit_intercept)
         self._host, self.device = host, Device()
-        if self.device.gpu not in (copies := _uploaded.setdefault(host.matrix, {})):
-            copies[self.device.gpu] = DeviceMatrix(host.matrix)
+        with _uploading:
+            if self.device.gpu not in (copies := _uploaded.setdefault(host.matrix, {})):
+                copies[self.device.gpu] = DeviceMatrix(host.matrix)
         self.matrix, self._weights = copies[self.device.gpu], self.from_host(host.samples.weights)
         self._y = self.from_host(host.samples.y)
         self.samples = Samples(self._y.kernel_view.buffer, self._weights.kernel_view.buffer)
