@@ -119,7 +119,9 @@ class Evaluator:
         driver = Driver(self._problem, self._backend.host, options)
         best = driver.solve("auto", Iterate(x))
         warn_of([driver.complaint], "solves")
-        gap = min(objective - best.objective + best.gap, best.history.gap[0])
+        # The solve may begin at a better point, without the coefficients of empty columns.
+        first_gap = best.history.gap[0] + max(objective - best.history.objective[0], 0.0)
+        gap = min(objective - best.objective + best.gap, first_gap)
         return Bounds(objective, max(gap, 0.0), max(objective - best.objective, 0.0))
 
     def _inward(self, point: Any) -> Floats:
