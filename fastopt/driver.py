@@ -18,7 +18,7 @@ from fastopt.early_stopping import EarlyStopping
 from fastopt.flatness import further_steps, may_hide_a_gain
 from fastopt.jit import frozen
 from fastopt.loop import Loop
-from fastopt.narrowing import Narrowing
+from fastopt.narrowing import Narrowing, outward
 from fastopt.objectives import Objective, StochasticObjective
 from fastopt.options import Options
 from fastopt.penalties.protocol import feasible
@@ -158,10 +158,13 @@ class Driver(Loop):
         """How to begin, and the default number of epochs. If `narrow`, then `reached` may lack the empty columns."""
         on_device = self._options.device == "cuda"
         self._settings = settings = resolve_solver(solver, self.problem, "cuda" if on_device else self.backend.place)
-        # A mirror map may tell the coefficients apart by their places.
-        if narrow and settings.name != "mirror" and (narrowing := Narrowing.of(self.problem, self.backend)):
+        # A mirror map may tell the coefficients apart by their places, and no epochs must leave the start as it is.
+        narrow = narrow and settings.name != "mirror" and self._options.max_epochs != 0
+        if narrow and (narrowing := Narrowing.of(self.problem, self.backend)):
             self._narrowing, start = narrowing, narrowing.inward(start) if start else None
             self._work_on(narrowing.problem, narrowing.backend)
+        elif start:
+            start = outward(start, self.backend)
         if on_device:
             self._work_on(self.problem, on_gpu(self.backend, self.problem.regulariser))
             start = start and Iterate._make(part if part is None else self.backend.from_host(part) for part in start)

@@ -45,3 +45,14 @@ class Narrowing(NamedTuple):
         whole = np.zeros((self.n_features, *coef.shape[1:]))
         whole[self.columns] = coef
         return whole
+
+
+def outward(start: Iterate, backend: Backend) -> Iterate:
+    """A start for the whole problem. It may be from a narrowed solve, as where a path goes on to a strength of 0."""
+    if start.x.size == backend.n_coefficients + backend.width:
+        return start
+    assert isinstance(backend, CpuBackend)
+    x, held = backend.zeros(), backend.matrix.without_empty_columns
+    assert held is not None
+    x.reshape(-1, backend.width)[np.append(held[1], -1)] = start.x.reshape(-1, backend.width)
+    return Iterate(x, start.scores, start.dual)
