@@ -72,6 +72,8 @@ class CpuBackend(Backend):
         self._lanes = threads.deal(self.n_rows, lambda i: i * self.width * _LOSS_WORK)
         # Made on first use, and shared with copies.
         self._shared: dict[str, Any] = {}
+        # The copied columns of the matrix and of its part, by their number, and the threads that copy them.
+        self._copies: tuple[dict[int, Columns], Threads] = {}, threads
 
     def spreads(self) -> Floats:
         if "spreads" not in self._shared:
@@ -83,11 +85,12 @@ class CpuBackend(Backend):
         return dot(self.samples.weights, self.matrix.row_norms)
 
     def columns(self) -> Columns:
-        return self._shared.get("columns") or self._shared.setdefault("columns", Columns(self.matrix, self.threads))
+        known, threads = self._copies
+        return known.get(self.n_features) or known.setdefault(self.n_features, Columns(self.matrix, threads))
 
     def share_columns(self, other: "CpuBackend") -> None:
         """Use the copied columns of another back end on the same matrix, whatever its weights."""
-        self._shared["columns"] = other.columns()
+        self._copies = other._copies
 
     def over_samples(self, loop: Callable[..., Any], *args: Any) -> Any:
         """The sum of what loop(loss, samples, start, stop, *args) returns, if anything, over all the rows."""
@@ -115,8 +118,9 @@ class CpuBackend(Backend):
     def on_part(self, matrix: Matrix) -> "CpuBackend":
         """The same rows with fewer columns, which must be the same ones at every call."""
         if "part" not in self._shared:
-            given = self.samples, self.offset, self.loss, self.fit_intercept, self.threads
-            self._shared["part"] = CpuBackend(matrix, *given)
+            part = CpuBackend(matrix, self.samples, self.offset, self.loss, self.fit_intercept, self.threads)
+            part.share_columns(self)
+            self._shared["part"] = part
         return self._shared["part"].with_samples(self.samples)
 
     def with_best_intercept(self, x: Floats) -> Floats:
