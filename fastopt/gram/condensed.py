@@ -1,5 +1,6 @@
 """Least squares by way of a Gram matrix, where X is far from square. What comes of it is certified on the data."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from fastopt.threads import Threads
 
 _BLOCK_ENTRIES = 1 << 17
 _SAMPLED_ROWS = 64
+_TARGETS_AT_ONCE = 128
 
 
 def is_tall(matrix: Matrix) -> bool:
@@ -25,6 +27,18 @@ def repays(matrix: Matrix, side: int, n_passes: float) -> bool:
     # BLAS does about 20 multiply-adds in the time that a pass takes over one entry, and only half of these are needed.
     work = matrix.shape[0] * matrix.shape[1] * side
     return side**2 <= matrix.n_entries and work <= 40 * n_passes * matrix.n_entries
+
+
+def groups_of_targets(problem: Problem, n_targets: int) -> list[slice]:
+    """Those to condense together. The targets' moments with each other would otherwise grow as their square."""
+    length = max(problem.n_features, _TARGETS_AT_ONCE)
+    return [slice(start, start + length) for start in range(0, n_targets, length)]
+
+
+def joined(models: Sequence[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
+    """The coefficients and intercepts of all the groups."""
+    coef, intercepts = map(np.hstack, zip(*models, strict=True))
+    return coef, intercepts
 
 
 class Condensed(NamedTuple):
@@ -75,9 +89,8 @@ class Condensed(NamedTuple):
 def ridge_solution(problem: Problem, Y: Floats, strengths: Floats, threads: Threads) -> tuple[Floats, Floats]:
     """Coefficients and intercepts under an L2 strength for each target, from the smaller of the Gram matrices."""
     if problem.n_features <= problem.n_rows:
-        small, width = Condensed.of(problem, Y, threads), problem.n_features
-        coef = _solve_shifted(small.gram[:width, :width], small.gram[:width, width:], strengths)
-        return coef, small.intercepts(coef.T)
+        groups = groups_of_targets(problem, strengths.size)
+        return joined([_tall_ridge(Condensed.of(problem, Y[:, some], threads), strengths[some]) for some in groups])
     X, weights = problem.matrix.source, problem.samples.weights
     roots, length = np.sqrt(weights)[:, None], max(_BLOCK_ENTRIES // problem.n_rows, problem.n_rows)
     gram, means = np.zeros((problem.n_rows, problem.n_rows)), np.zeros(problem.n_features)
@@ -90,6 +103,12 @@ def ridge_solution(problem: Problem, Y: Floats, strengths: Floats, threads: Thre
     duals = roots * _solve_shifted(gram * roots * roots.T, roots * (Y - levels), strengths)
     coef = np.vstack([(X[:, part] - means[part]).T @ duals for part in parts])
     return coef, levels - means @ coef
+
+
+def _tall_ridge(small: Condensed, strengths: Floats) -> tuple[Floats, Floats]:
+    gram, sides = np.hsplit(small.gram[: small.width], [small.width])
+    coef = _solve_shifted(gram, sides, strengths)
+    return coef, small.intercepts(coef.T)
 
 
 def _solve_shifted(gram: Floats, sides: Floats, shifts: Floats) -> Floats:

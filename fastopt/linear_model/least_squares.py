@@ -11,13 +11,14 @@ import scipy.sparse as sp
 from numpy.typing import ArrayLike, NDArray
 
 from fastopt.checks import MAX_MAGNITUDE, checked_flag, checked_number, per_item
-from fastopt.gram.condensed import Condensed, is_tall, repays, ridge_solution
+from fastopt.gram.condensed import Condensed, groups_of_targets, is_tall, joined, repays, ridge_solution
 from fastopt.gram.lasso import gram_path
 from fastopt.jit import Floats
 from fastopt.linear_model.base import Model, Regressor, Solved
 from fastopt.linear_model.inputs import real_targets, row_weights, total
 from fastopt.linear_model.parameters import check_only, mixed_penalty, our_solver, threads_of
 from fastopt.many import Task, solve_each
+from fastopt.options import Options
 from fastopt.penalties import Penalty
 from fastopt.problem import Problem
 from fastopt.threads import Threads
@@ -68,15 +69,24 @@ class LeastSquares(Regressor, Solved):
         """Only a start: the answer is certified on the data, and improved there if rounding has spoilt it."""
         if not self._condenses(whole, len(penalties)):
             return None
-        solver, options = our_solver(self.solver), self._options(**changes)
-        small = Condensed.of(whole, Y, Threads.of(options.n_threads))
+        options, models = self._options(**changes), []
+        for some in groups_of_targets(whole, len(penalties)):
+            if (model := self._from_one_gram(whole, Y[:, some], penalties[some], options, len(penalties))) is None:
+                return None
+            models.append(model)
+        return joined(models)
+
+    def _from_one_gram(
+        self, whole: Problem, Y: Floats, penalties: list[Penalty], options: Options, n_solves: int
+    ) -> Model | None:
+        solver, small = our_solver(self.solver), Condensed.of(whole, Y, Threads.of(options.n_threads))
         if solver == "auto" and all(penalty.l1 for penalty in penalties):
             tighter = dataclasses.replace(options, tol=options.tol / 100)  # these sweeps cost next to nothing
             terms = np.array([[(penalty.l1, penalty.l2)] for penalty in penalties])
             coef = np.vstack([gram_path(small.of_target(k), row, self._lower, tighter) for k, row in enumerate(terms)])
             if len(coef) == len(penalties):
                 return coef.T, small.intercepts(coef)
-        if whole.matrix.n_entries * len(penalties) < _FEW_ENTRIES:
+        if whole.matrix.n_entries * n_solves < _FEW_ENTRIES:
             return None
         X, targets = small.rows()
         first = Problem(X, targets[:, 0], fit_intercept=False)
