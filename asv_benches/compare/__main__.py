@@ -6,6 +6,7 @@ import math
 import os
 import statistics
 import warnings
+from pathlib import Path
 
 from ..public_data import FOLDER
 from ..workloads import WORKLOADS
@@ -56,6 +57,19 @@ def plot(trials_by_workload, file):
     figure.savefig(file, dpi=80)
 
 
+def plot_ratios(ratios, file):
+    from matplotlib.figure import Figure
+
+    figure, names = Figure((7, 0.8 + 0.22 * len(ratios)), layout="constrained"), sorted(ratios, key=ratios.get)
+    axes = figure.add_subplot(xscale="log", xlabel="the fastest peer's time over fastopt's, at equal accuracy")
+    bars = axes.barh(names, [ratios[name] - 1 for name in names], left=1)
+    axes.bar_label(bars, [f"{ratios[name]:.1f}" for name in names], padding=3)
+    axes.axvline(2, color="grey", linestyle=":")
+    axes.set_xticks(ticks := [1, 2, 5, 10, 20], map(str, ticks))
+    axes.margins(x=0.1, y=0.02)
+    figure.savefig(file, dpi=100)
+
+
 def main():
     everything = [*WORKLOADS, *OTHERS]
     parser = argparse.ArgumentParser("python -m asv_benches.compare", description=__doc__)
@@ -76,7 +90,8 @@ def main():
         entries = peers.entries(len(os.sched_getaffinity(0)))
         ratios, trials = zip(*(compare(name, entries, arguments) for name in large), strict=True)
         plot(dict(zip(large, trials, strict=True)), arguments.plot)
-        print(f"\nGeometric mean {statistics.geometric_mean(ratios):.1f}. The plot is in {arguments.plot}.\n")
+        plot_ratios(dict(zip(large, ratios, strict=True)), bars := Path(arguments.plot).with_name("ratios.png"))
+        print(f"\nGeometric mean {statistics.geometric_mean(ratios):.1f}. See {arguments.plot} and {bars}.\n")
     if others := [OTHERS[name] for name in names if name in OTHERS]:
         print("| Job | fastopt (ms) | Peer | Peer (ms) | Ratio |\n|---|--:|---|--:|--:|")
         for name, ours, peer, theirs in (row for rows in others for row in rows()):
