@@ -1,5 +1,7 @@
 """A Dask array or data frame as checked blocks of rows, which stay on their workers."""
 
+import bisect
+import itertools
 import math
 import uuid
 from collections.abc import Sequence
@@ -13,7 +15,7 @@ from fastopt.data.matrix import Matrix
 from fastopt.data.rows import Affine, Mapping
 from fastopt.data.validation import checked_matrix
 from fastopt.jit import Floats, Integers
-from fastopt.remote.parts import Part, in_block
+from fastopt.remote.parts import CHANGED, Part, in_block
 from fastopt.remote.recipes import Remote, Session, reduced, summed
 from fastopt.remote.rounds import held, transport_to
 from fastopt.remote.vectors import NOT_ON_DASK, RowVector
@@ -21,56 +23,97 @@ from fastopt.threads import Threads
 
 
 def row_blocks(X: Any, **vectors: Any) -> tuple[list[tuple[Any, dict[str, Any]]], tuple[float, ...]]:
-    """Each delayed block of X with the same rows of these vectors, and the blocks' lengths, NaN where unknown."""
+    """Each delayed block of X with the same rows of these vectors, and the blocks' lengths, NaN where unknown.
+
+    Where no length is known and all have as many blocks, they are taken to be one table's, and are paired unread.
+    """
     if not hasattr(X, "to_delayed") or X.ndim != 2:
         raise ValueError(f"X must be a Dask array or data frame with two dimensions (rows, columns), not {X!r:.200}")
     if math.isnan(X.shape[1]):
         raise ValueError("X must have a known number of columns; call X.compute_chunk_sizes()")
-    vectors = {name: _sized(vector, name) for name, vector in vectors.items() if vector is not None}
-    lengths = _lengths(X)
-    if math.isnan(sum(lengths)) and any(not is_dask(v) or len(_lengths(v)) != len(lengths) for v in vectors.values()):
-        lengths = _counted(X := X.persist())
-    split = {name: _split(vector, name, lengths) for name, vector in vectors.items()}
-    return [(block, {name: split[name][k] for name in split}) for k, block in enumerate(_delayed(X))], lengths
+    cuts = {"X": _Cut.of(X)} | {name: _Cut.of(_sized(one, name)) for name, one in vectors.items() if one is not None}
+    unknown = [name for name, cut in cuts.items() if math.isnan(sum(cut.lengths))]
+    if len(unknown) == len(cuts) and len({len(cut.blocks) for cut in cuts.values()}) == 1:
+        split = {name: cut.blocks for name, cut in cuts.items()}
+    else:
+        cuts |= _counted({name: cuts[name] for name in unknown})
+        split = {name: cut.like(cuts["X"].lengths, name) for name, cut in cuts.items()}
+    blocks = split.pop("X")
+    return [(block, {name: split[name][k] for name in split}) for k, block in enumerate(blocks)], cuts["X"].lengths
+
+
+def is_frame(collection: Any) -> bool:
+    """Asked of the class, since a frame's columns are its attributes."""
+    return not hasattr(type(collection), "chunks")
 
 
 def _sized(vector: Any, name: str) -> Any:
-    vector = vector if is_dask(vector) else np.asanyarray(vector)
-    if vector.ndim not in (1, 2):
-        raise ValueError(f"{name} must have an entry for each row of X, but it has {vector.ndim} dimensions")
-    return vector
+    array = vector if is_dask(vector) else np.asanyarray(vector)
+    if array.ndim not in (1, 2):
+        raise ValueError(f"{name} must have an entry for each row of X, but it has {array.ndim} dimensions")
+    if array is not vector and array.dtype.kind == "U" and ((boxed := np.array(vector, object)) != boxed).any():
+        return boxed  # NumPy has turned a NaN among strings into the label "nan"
+    return array
 
 
-def _lengths(collection: Any) -> tuple[float, ...]:
-    return collection.chunks[0] if hasattr(collection, "chunks") else (math.nan,) * collection.npartitions
+class _Cut(NamedTuple):
+    """Rows in delayed blocks, or in one plain array."""
+
+    blocks: list[Any]
+    lengths: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, rows: Any) -> "_Cut":
+        if not is_dask(rows):
+            return cls([rows.copy()], (len(rows),))
+        if is_frame(rows):  # optimising would undo what X and y share
+            return cls(rows.to_delayed(optimize_graph=False), (math.nan,) * rows.npartitions)
+        rows = rows.rechunk({1: -1}) if rows.numblocks[1:] > (1,) else rows
+        return cls(rows.to_delayed(optimize_graph=False).ravel().tolist(), rows.chunks[0])
+
+    def like(self, lengths: tuple[int, ...], name: str) -> list[Any]:
+        """Blocks of these lengths. Dask's `rechunk` would cast each to the type of its first piece."""
+        import dask
+
+        if (n_rows := sum(self.lengths)) != sum(lengths):
+            raise ValueError(f"{name} must have an entry for each of the {sum(lengths)} rows, but it has {n_rows}")
+        if self.lengths == lengths:
+            return self.blocks
+        spans = itertools.pairwise(itertools.accumulate(lengths, initial=0))
+        if not is_dask(self.blocks[0]):
+            return [self.blocks[0][start:stop] for start, stop in spans]
+        edges, piece, blocks = [0, *itertools.accumulate(self.lengths)], dask.delayed(_piece), []
+        for start, stop in spans:
+            pieces = [
+                piece(self.blocks[k], self.lengths[k], max(start - edges[k], 0), stop - edges[k], name)
+                for k in range(bisect.bisect_right(edges, start) - 1, bisect.bisect_left(edges, stop))
+            ]
+            blocks.append(dask.delayed(_joined)(*pieces))
+        return blocks
 
 
-def _counted(collection: Any) -> tuple[int, ...]:
-    import dask
-
-    return dask.compute(*(block.shape[0] for block in _delayed(collection)))
-
-
-def _delayed(collection: Any) -> list[Any]:
-    if hasattr(collection, "chunks") and collection.numblocks[1:] > (1,):
-        collection = collection.rechunk({1: -1})
-    blocks = collection.to_delayed(optimize_graph=False)  # which would undo what X and y share
-    return blocks.ravel().tolist() if isinstance(blocks, np.ndarray) else blocks
+def _piece(block: Any, length: int, start: int, stop: int, name: str) -> NDArray[Any]:
+    if len(block) != length:
+        raise ValueError(f"{name} has a block of {len(block)} rows, where its chunks say {length}")
+    return np.asanyarray(block)[start:stop]
 
 
-def _split(vector: Any, name: str, lengths: tuple[float, ...]) -> list[Any]:
-    import dask.array as da
+def _joined(*pieces: NDArray[Any]) -> NDArray[Any]:
+    filled = [piece for piece in pieces if len(piece)] or [np.empty(0)]
+    return (np.ma if any(map(np.ma.is_masked, filled)) else np).concatenate(filled)
 
-    if not is_dask(vector):
-        vector = da.from_array(vector, chunks=-1, name=False)
-    own = _lengths(vector)
-    if len(own) == len(lengths) and math.isnan(sum(own) + sum(lengths)):
-        return _delayed(vector)  # each block's length is checked when it arrives
-    if math.isnan(sum(own)):
-        vector = vector[:].compute_chunk_sizes() if hasattr(vector, "chunks") else vector.to_dask_array(lengths=True)
-    if vector.shape[0] != sum(lengths):
-        raise ValueError(f"{name} must have an entry for each of the {sum(lengths)} rows, but it has {vector.shape[0]}")
-    return _delayed(vector.rechunk({0: lengths}))
+
+def _counted(cuts: dict[str, _Cut]) -> dict[str, _Cut]:
+    """They are computed once and together, since a shuffle may give its rows in another order each time."""
+    kept, lengths = map(iter, held([block for cut in cuts.values() for block in cut.blocks], _n_rows))
+    return {
+        name: _Cut([next(kept) for _ in cut.blocks], tuple(next(lengths) for _ in cut.blocks))
+        for name, cut in cuts.items()
+    }
+
+
+def _n_rows(block: Any) -> int:
+    return block.shape[0]
 
 
 def stacked(blocks: Sequence[Any], lengths: Sequence[float], rest: tuple[int, ...], meta: Any) -> Any:
@@ -117,13 +160,13 @@ def _opened(index: int, width: int, rows: Any, vectors: dict[str, Any]) -> Part 
             matrix = checked_matrix(plain_block(rows), Threads.of(1)).by_rows
             if matrix.shape[1] != width:
                 raise ValueError(f"X must have {width} columns in every block, but it has {matrix.shape[1]}")
-            return Part(index, Block(matrix, _fitted(vectors, matrix)))
+            return Part(index, Block(matrix, fitted_to(matrix.shape[0], vectors)))
     except (TypeError, ValueError) as fault:  # the user's mistake, which a worker need not log
         return fault.with_traceback(None)
 
 
-def _fitted(vectors: dict[str, Any], matrix: Matrix) -> dict[str, NDArray[Any]]:
-    arrays, n_rows = {name: np.asanyarray(vector) for name, vector in vectors.items()}, matrix.shape[0]
+def fitted_to(n_rows: int, vectors: dict[str, Any]) -> dict[str, NDArray[Any]]:
+    arrays = {name: np.asanyarray(vector) for name, vector in vectors.items()}
     for name, array in arrays.items():
         if array.shape[:1] != (n_rows,):
             raise ValueError(f"{name} must have an entry for each of the {n_rows} rows, but its shape is {array.shape}")
@@ -131,23 +174,28 @@ def _fitted(vectors: dict[str, Any], matrix: Matrix) -> dict[str, NDArray[Any]]:
 
 
 def _summary(part: Part | Exception) -> Any:
-    """The rows, the entries and the largest norm, and sums that would change with the data."""
+    """The rows, the entries and the largest norm, and sums that would change with the data but not with its order."""
     if isinstance(part, Exception):
         return part
     matrix, vectors = part.data
-    with np.errstate(all="ignore"):
-        sums = [np.sum(one, dtype=float) for one in (matrix.line_norms, *vectors.values()) if one.dtype.kind in "biuf"]
-    return [matrix.shape[0], matrix.n_entries, matrix.largest_norm, *sums]
+    norms = matrix.line_norms
+    numbers = [one.reshape(norms.size, -1) for one in vectors.values() if one.dtype.kind in "biuf" and one.size]
+    with np.errstate(all="ignore"):  # the signs are kept apart, or a centred vector's sum would be all rounding
+        halves = (clip(one, 0, dtype=float).sum(axis=1) for one in numbers for clip in (np.maximum, np.minimum))
+        sums = [total for half in halves for total in (half.sum(), (half * norms).sum())]
+    return [matrix.shape[0], matrix.n_entries, matrix.largest_norm, norms.sum(), *sums]
 
 
-def _check_unchanged(part: Part, summaries: dict[int, Any]) -> bool:
-    if not np.allclose(_summary(part), summaries[part.index], rtol=1e-9, atol=0, equal_nan=True):
-        raise ValueError("it was lost with its worker, and came back with other data; its source must not change")
-    return True
+def _unchanged(part: Part, summaries: dict[int, Any]) -> Block:
+    """Every recipe starts here, so a block that was computed again is always checked."""
+    now, before = _summary(part), summaries[part.index]
+    if len(now) != len(before) or not np.allclose(now, before, rtol=1e-9, atol=0, equal_nan=True):
+        raise ValueError(CHANGED)
+    return part.data
 
 
-def _stored(part: Part, name: str | None = None) -> Any:
-    return part.data.matrix if name is None else part.data.vectors[name]
+def _stored(block: Block, name: str | None = None) -> Any:
+    return block.matrix if name is None else block.vectors[name]
 
 
 def _ones(matrix: Matrix) -> Floats:
@@ -169,17 +217,17 @@ class BlockMatrix(Remote):
         import dask
 
         blocks, _ = row_blocks(X, **vectors)
-        parts, found = held([dask.delayed(_opened)(k, X.shape[1], *block) for k, block in enumerate(blocks)], _summary)
+        opened = dask.delayed(_opened, pure=False)  # whatever Dask's settings, problems must not share their parts
+        parts, found = held([opened(k, X.shape[1], *block) for k, block in enumerate(blocks)], _summary)
         if faults := [(type(one), str(one)) for one in found if isinstance(one, Exception)]:
             raise faults[0][0](faults[0][1])
         if not (summaries := {k: summary for k, summary in enumerate(found) if summary[0]}):
             raise ValueError(f"X must have at least one row, but its shape is (0, {X.shape[1]})")
-        session = Session(transport_to([parts[k] for k in summaries]))
-        session.on_replay = _check_unchanged, summaries
+        data = Remote(_unchanged, Session(transport_to([parts[k] for k in summaries])).part, summaries)
         lengths, entries, norms = zip(*(summary[:3] for summary in found), strict=True)
-        n_rows, part = sum(lengths), session.part
-        return cls((n_rows, X.shape[1]), sum(entries), max(norms), None, _stored, part), *(
-            None if vector is None else RowVector((n_rows, *_trailing(vector)), _stored, part, name)
+        n_rows = sum(lengths)
+        return cls((n_rows, X.shape[1]), sum(entries), max(norms), None, _stored, data), *(
+            None if vector is None else RowVector((n_rows, *_trailing(vector)), _stored, data, name)
             for name, vector in vectors.items()
         )
 

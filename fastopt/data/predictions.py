@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 import scipy.sparse as sp
 
 from fastopt.checks import is_dask
-from fastopt.data.blocks import plain_block, row_blocks, stacked
+from fastopt.data.blocks import is_frame, plain_block, row_blocks, stacked
 from fastopt.remote.parts import in_block
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -43,7 +43,7 @@ def mapped(function: Callable[..., Any], X: Any, **vectors: Any) -> Any:
 
 def blank_row(X: Any) -> Any:
     """A row of zeros with the collection's columns, and their names if it has any."""
-    if hasattr(X, "chunks"):
+    if not is_frame(X):
         return sp.csr_array((1, X.shape[1]))
     return X._meta.astype(float).reindex([0], fill_value=0.0)
 

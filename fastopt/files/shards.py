@@ -81,7 +81,8 @@ def read_shards(files: list[str], reader: Reader, block_bytes: int = BLOCK_BYTES
     import dask
 
     pieces = [piece for path in files for piece in _pieces(path, checked_count(block_bytes, "block_bytes", 1))]
-    parsed, summaries = held([dask.delayed(_parsed)(*piece, reader.limits()) for piece in pieces], _summary)
+    parse = dask.delayed(_parsed, pure=False)  # a file may have changed since it was last read
+    parsed, summaries = held([parse(*piece, reader.limits()) for piece in pieces], _summary)
     _refuse_first_fault(pieces, summaries)
     lengths, _, lowest, highest = zip(*summaries, strict=True)
     reader.name = files[0] if len(files) == 1 else f"the set of {len(files)} files from {files[0]}"

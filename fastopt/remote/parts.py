@@ -11,6 +11,7 @@ import numpy as np
 # The key by which a step refers to the part itself.
 PART = 0
 Merge = Callable[[Any, Any], Any]
+CHANGED = "it was lost with its worker, and came back with other data; its source must not change"
 
 
 class Part:
@@ -62,9 +63,11 @@ def in_block(index: int) -> Iterator[None]:
         raise (TypeError if isinstance(fault, TypeError) else ValueError)(f"in block {index}: {fault}") from None
 
 
-def answer(request: Request, parts: Iterable[Part]) -> Answer:
+def answer(request: Request, parts: Iterable[Part | Exception]) -> Answer:
     total = Answer(request.merges, {})
     for part in parts:
+        if isinstance(part, Exception):  # it passed its checks the first time
+            return Answer(request.merges, {}, faults=((0, ValueError(f"{part}; {CHANGED}")),))
         try:
             with part.lock, in_block(part.index), np.errstate(all="ignore"):
                 total = merged(total, _answer(request, part))

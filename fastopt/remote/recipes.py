@@ -54,7 +54,6 @@ class Session:
 
     def __init__(self, transport: Transport) -> None:
         self.transport, self.n_rounds = transport, 0
-        self.on_replay: tuple[Any, ...] = ()  # a function of the part, and further arguments
         self._keys, self._lock = itertools.count(PART + 1), threading.RLock()
         self._held: set[int] = set()
         self._handles: weakref.WeakValueDictionary[int, Remote] = weakref.WeakValueDictionary()
@@ -96,8 +95,7 @@ class Session:
                     break
                 self._held = set()
                 self.transport.locate()
-                check = Total(operator.or_, self.on_replay[0], self.part, *self.on_replay[1:])
-                answer = self._ask(totals | {check.node.key: self._pending.pop(check.node.key)})
+                answer = self._ask(totals)
             if answer.faults:
                 raise _first_fault(answer)
             if answer.n_parts != self.transport.n_parts:
