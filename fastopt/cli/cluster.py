@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import functools
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,8 @@ def connected(address: str) -> Iterator[None]:
             yield
         except KilledWorker as fault:
             raise OSError(f"workers keep dying, perhaps for want of memory: {fault}") from None
+        except CancelledError as fault:
+            raise ConnectionError(f"the cluster dropped the data: {fault}") from None
 
 
 def load_shards(arguments: argparse.Namespace) -> Dataset:

@@ -2,7 +2,10 @@
 
 import asyncio
 import collections
-from collections.abc import Callable, Sequence
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from typing import Any
 
 from fastopt.remote.parts import Answer, Part, Request, answer, merged
@@ -12,6 +15,9 @@ from fastopt.threads import Threads
 FAN_IN = 8
 # The most workers in a cluster whose workers are called directly.
 MOST_CALLED = FAN_IN
+# A scheduler that sees no tasks takes itself for idle, and may be set to shut down.
+MOST_SECONDS_UNSEEN = 5.0
+_GONE = "the problem's blocks are no longer on the cluster ({}); make the problem again"
 
 
 def held(tasks: Sequence[Any], summary: Callable[[Any], Any]) -> tuple[list[Any], list[Any]]:
@@ -54,10 +60,12 @@ class OnCluster:
 
     def __init__(self, futures: Sequence[Any]) -> None:
         self._futures, self._client, self.n_parts = futures, futures[0].client, len(futures)
+        self._last_seen = time.monotonic()
         self.locate()
 
     def locate(self) -> None:
-        holders, threads = self._client.who_has(self._futures), self._client.nthreads()
+        with self._while_held():
+            holders, threads = self._client.who_has(self._futures), self._client.nthreads()
         self._groups: dict[str, list[Any]] = collections.defaultdict(list)
         self._strays = [future for future in self._futures if not holders.get(future.key)]
         for future in self._futures:
@@ -66,13 +74,27 @@ class OnCluster:
         self.n_workers, self.threads = len(self._groups) or 1, Threads.of(min(threads.values(), default=1))
         self._calls = len(threads) <= MOST_CALLED and not self._strays
 
+    @contextlib.contextmanager
+    def _while_held(self) -> Iterator[None]:
+        if self._client.status in ("closing", "closed"):
+            raise ConnectionError(_GONE.format("its Dask client is closed"))
+        try:
+            yield
+        except CancelledError:
+            raise ConnectionError(_GONE.format("a restart, a cancellation or the loss of scattered data")) from None
+
     def ask(self, request: Request) -> Answer:
-        if self._calls:
+        with self._while_held():
+            return self._ask(request)
+
+    def _ask(self, request: Request) -> Answer:
+        if self._calls and time.monotonic() - self._last_seen < MOST_SECONDS_UNSEEN:
             keys = {address: [future.key for future in group] for address, group in self._groups.items()}
             replies = self._client.run(_answer_call, request, keys, on_error="ignore")
             if keys.keys() <= replies.keys():
                 return merged(*(replies[address] for address in keys))
             self.locate()
+        self._last_seen = time.monotonic()
         reply = self._by_tasks(request)
         if self._strays:
             self.locate()
@@ -81,14 +103,24 @@ class OnCluster:
     def _by_tasks(self, request: Request) -> Answer:
         import dask
 
-        submit, anywhere = self._client.submit, {"pure": False, "allow_other_workers": True}
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):  # a model may be large
-            shared = submit(_same, request, pure=False)  # sent once, and then from worker to worker
-        level = [submit(answer, shared, group, workers=[at], **anywhere) for at, group in self._groups.items()]
-        level += [submit(answer, shared, [future], pure=False) for future in self._strays]
-        while len(level) > FAN_IN:
-            level = [submit(merged, *level[k : k + FAN_IN], pure=False) for k in range(0, len(level), FAN_IN)]
-        return merged(*self._client.gather(level))
+        # A failed future's exception refers to this frame, and the client would keep both for ever.
+        with contextlib.ExitStack() as releases:
+
+            def submit(*task: Any, **options: Any) -> Any:
+                future = self._client.submit(*task, pure=False, **options)
+                releases.callback(future.release)
+                return future
+
+            with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):  # a model may be large
+                shared = submit(_same, request)  # sent once, and then from worker to worker
+            level = [
+                submit(answer, shared, group, workers=[at], allow_other_workers=True)
+                for at, group in self._groups.items()
+            ]
+            level += [submit(answer, shared, [future]) for future in self._strays]
+            while len(level) > FAN_IN:
+                level = [submit(merged, *level[k : k + FAN_IN]) for k in range(0, len(level), FAN_IN)]
+            return merged(*self._client.gather(level))
 
 
 def _same(request: Request) -> Request:
