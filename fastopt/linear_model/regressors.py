@@ -4,14 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import ArrayLike
-from scipy import special
 from sklearn.metrics import d2_tweedie_score
 
 from fastopt.checks import check_choice, checked_number, is_dask
 from fastopt.data.predictions import by_block
 from fastopt.jit import Floats
 from fastopt.linear_model.base import Regressor, Solved
-from fastopt.linear_model.block_scores import explained
+from fastopt.linear_model.block_scores import explained, poisson_error
 from fastopt.linear_model.inputs import real_targets, row_weights, total
 from fastopt.linear_model.parameters import check_intercept_scaling, check_only, inverse_of, our_solver
 from fastopt.losses import EpsilonInsensitive, Poisson, Quantile, SquaredEpsilonInsensitive
@@ -54,7 +53,7 @@ class PoissonRegressor(_OneTarget):
     def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """D², the share of the deviance that the model explains."""
         if is_dask(X):
-            return explained(special.kl_div, self, X, y, sample_weight)
+            return explained(poisson_error, self, X, y, sample_weight)
         return d2_tweedie_score(y, self.predict(X), sample_weight=sample_weight, power=1)
 
     def __sklearn_tags__(self) -> Any:
