@@ -6,6 +6,7 @@ import subprocess
 import sys
 import warnings
 
+import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ from test_custom_losses import Pinball
 
 import fastopt as fo
 from fastopt import linear_model as lm
+from fastopt.data.blocks import _opened, row_blocks
 from fastopt.remote.rounds import InProcess
 
 CASE = by_label(random_case("logistic", weighted=True, l2=0.01))
@@ -82,6 +84,26 @@ def moved(part):
     return pickle.loads(pickle.dumps(part))
 
 
+@pytest.mark.parametrize("y", [CASE.y[::-1], np.r_[CASE.y[:-1], np.nan], "refused"], ids=["order", "nan", "refused"])
+def test_a_block_that_came_back_changed_is_refused_every_time(y):
+    problem = fo.Problem(da.from_array(CASE.dense, -1), CASE.y, "logistic")
+    fo.solve(problem)
+    new = _opened(0, 7, CASE.dense, {}) if isinstance(y, str) else _opened(0, 8, CASE.dense, {"y": y})
+    problem.matrix.session.transport._parts = [new]
+    for _ in range(2):
+        with pytest.raises(ValueError, match=r"in block 0: .*came back with other data"):
+            fo.solve(problem)
+
+
+def test_a_block_may_come_back_with_its_rows_in_another_order():
+    """As after a shuffle."""
+    case = random_case(l2=0.01).but(offset=None, weights=None)
+    case = case.but(y=case.y - case.y.mean())
+    problem = fo.Problem(da.from_array(case.dense, -1), case.y, penalty=fo.L2(0.01))
+    problem.matrix.session.transport._parts = [_opened(0, 8, case.dense[::-1], {"y": case.y[::-1]})]
+    case.check_solved(fo.solve(problem))
+
+
 def test_a_long_solve_holds_few_vectors_and_takes_few_rounds():
     problem = on_dask(CASE).problem()
     session, counts = problem.matrix.session, []
@@ -101,15 +123,54 @@ def test_any_layout_of_blocks():
         CASE.check_solved(CASE.but(X=X, y=y, weights=da.from_array(CASE.weights, 7)).solve())
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_vectors_are_cut_like_the_rows(seed):
+    rng, rows = np.random.default_rng(seed), np.arange(20.0)
+
+    def cut(whole, is_known):
+        lengths = tuple(np.diff([0, *np.sort(rng.integers(21, size=3)), 20]).tolist())
+        array = da.from_array(whole, (lengths, *whole.shape[1:]))
+        return array if is_known else array.map_blocks(np.copy, chunks=((np.nan,) * 4, *whole.shape[1:]))
+
+    X, y = cut(rows[:, None], seed % 3), cut(rows, seed % 3 != 1)
+    blocks, _ = row_blocks(X, y=y, **{"offset": np.c_[rows, rows]} if seed % 2 else {})
+    for block, vectors in dask.compute(*blocks):
+        for vector in vectors.values():
+            assert len(vector) == len(block)
+            assert np.all(vector.T == block.T)
+
+
+def test_joining_a_vectors_blocks_loses_nothing():
+    X = da.from_array(CASE.dense, -1)
+    y = split(np.r_[np.ones(12), np.full(108, 0.5)], lambda k, block: block if k else block.astype(int))
+    assert dask.compute(row_blocks(X, y=y)[0])[0][0][1]["y"].sum() == 66
+    with pytest.raises(ValueError, match="y has masked entries"):
+        fo.Problem(X, split(np.ma.masked_array(CASE.y, CASE.y > 0)))
+    with pytest.raises(ValueError, match="y has a block of 11 rows, where its chunks say 12"):
+        fo.Problem(X, split(CASE.y, lambda k, block: block if k else block[1:]))
+    with pytest.raises(ValueError, match=r"no missing labels, but y\[119\] is nan"):
+        lm.LogisticRegression().fit(X, ["a"] * 60 + ["b"] * 59 + [np.nan])
+
+
+def test_rows_are_computed_once_though_they_must_be_counted():
+    draws = iter(range(9))
+    shuffled = split(CASE.dense).map_blocks(
+        lambda block: np.random.default_rng(next(draws)).permutation(block), chunks=((np.nan,) * 5, 8), meta=CASE.dense
+    )
+    blocks, _ = row_blocks(shuffled, y=shuffled[:, 0], sample_weight=np.ones(120))
+    for block, vectors in dask.compute(*blocks):
+        np.testing.assert_array_equal(vectors["y"], block[:, 0])
+
+
 def test_a_data_frame():
     dd = pytest.importorskip("dask.dataframe")  # it needs pyarrow
-    table = pd.DataFrame(CASE.dense, columns=list("abcdefgh")).assign(y=np.where(CASE.y > 0, "yes", "no"))
+    table = pd.DataFrame(CASE.dense, columns=[*"abcdefg", "chunks"]).assign(y=np.where(CASE.y > 0, "yes", "no"))
     frame = dd.from_pandas(table, npartitions=3)
     here, there = (lm.LogisticRegression().fit(one.drop(columns="y"), one.y) for one in (table, frame))
     np.testing.assert_allclose(there.coef_, here.coef_, atol=1e-3)
     np.testing.assert_array_equal(there.predict(frame.drop(columns="y")).compute(), here.predict(table.iloc[:, :8]))
     with pytest.raises(ValueError, match="feature names should match"):
-        there.predict(frame[list("bacdefgh")])
+        there.predict(frame[[*"bacdefg", "chunks"]])
 
 
 @pytest.mark.parametrize("standardize", [False, True])
@@ -272,6 +333,20 @@ def test_estimators_fit_predict_and_score_as_in_one_piece(estimator, y):
     there.coef_ *= 0
     for lazy, expected in outputs:
         np.testing.assert_array_equal(lazy.compute(), expected)
+
+
+@pytest.mark.parametrize(
+    ("y", "message"),
+    [
+        (np.r_[np.nan, np.ones(119)], r"in block 0: y must be finite .* y\[0\] is nan"),
+        (np.r_[np.ones(119), -1], "in block 4: y must not be negative"),
+        (np.ones((120, 2)), r"in block \d: y must have shape"),
+        (None, "y is None"),
+    ],
+)
+def test_a_score_refuses_bad_targets(y, message):
+    with pytest.raises(ValueError, match=message):
+        lm.PoissonRegressor().fit(CASE.X, CASE.y + 1).score(split(CASE.X), y)
 
 
 @pytest.mark.parametrize("block_bytes", [9, 1000])

@@ -1,5 +1,6 @@
 """On a cluster of worker processes: the answers, the traffic, lost workers and what is left behind."""
 
+import gc
 import json
 import os
 import pickle
@@ -13,13 +14,14 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from blocks import by_label, on_dask, split
-from distributed import Client, LocalCluster, futures_of
+from distributed import Client, LocalCluster, futures_of, get_task_stream
 from reference import random_case
 
 import fastopt as fo
 from fastopt.cli import main
 from fastopt.linear_model import LogisticRegression
 from fastopt.remote import rounds
+from fastopt.remote.recipes import summed
 
 CASE = by_label(random_case("logistic", weighted=True, l2=0.01))
 
@@ -28,13 +30,17 @@ CASE = by_label(random_case("logistic", weighted=True, l2=0.01))
 def client():
     settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None, "memory_limit": None}
     settings["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # its status pages are served regardless
-    with LocalCluster(n_workers=2, silence_logs=50, **settings) as cluster, Client(cluster) as client:
+    quiet = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "1s"}  # saves CPU
+    with (
+        dask.config.set(quiet),
+        LocalCluster(n_workers=3, silence_logs=50, **settings) as cluster,
+        Client(cluster) as client,
+    ):
         yield client
 
 
 @pytest.fixture(params=["calls", "tasks"])
 def route(request, client, monkeypatch):
-    client.wait_for_workers(2, timeout=120)
     monkeypatch.setattr(rounds, "MOST_CALLED", 8 * (request.param == "calls"))
 
 
@@ -42,11 +48,12 @@ def stored(client):
     return client.run(lambda dask_worker: set(dask_worker.data))
 
 
-def becomes_empty(client):
-    for _ in range(3000):
-        if not client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)):
+def becomes_empty(client, between=lambda: None):
+    for _ in range(300):
+        if not client.cluster.scheduler.tasks:
             return True
-        time.sleep(0.01)
+        between()
+        time.sleep(0.1)
     return False
 
 
@@ -83,31 +90,41 @@ def test_answers_merge_in_a_tree(client, monkeypatch):
     assert merges.count(rounds.merged) == 2
 
 
-def test_a_worker_killed_in_mid_solve_changes_nothing_but_the_time(client, route):
-    case = by_label(random_case("hinge" if rounds.MOST_CALLED else "logistic", weighted=True, l2=0.01))
-    problem, killed = on_dask(case).problem(), []
-    calm = fo.solve(problem, callback=lambda _: False)
-
-    def kill(result):
-        if result.history.epochs[-1] == 2:
-            address = next(iter(problem.matrix.session.transport._groups))
-            killed.append(client.run(os.getpid)[address])
-            os.kill(killed[0], signal.SIGKILL)
-
-    troubled = fo.solve(problem, callback=kill)
-    assert killed
-    case.check_solved(troubled)
-    np.testing.assert_allclose(troubled.history.objective, calm.history.objective, rtol=1e-9)
-    np.testing.assert_allclose(troubled.coef, calm.coef, atol=1e-8)
+def test_problems_and_clients_do_not_share_values(client):
+    X, y, other = split(CASE.X), split(CASE.y), CASE.but(weights=None, offset=None)
+    with dask.config.set(delayed_pure=True), Client(client.scheduler.address):
+        problems = fo.Problem(X, y, "logistic", fo.L2(0.01)), fo.Problem(X, y, "squared", fo.L2(0.01))
+        other.but(loss="squared").check_solved(fo.solve(problems[1]))
+        other.check_solved(fo.solve(problems[0]))
+    with pytest.raises(ConnectionError, match=r"client is closed.*make the problem again"):
+        fo.solve(problems[0])
+    assert becomes_empty(client)
 
 
-def test_a_lost_block_whose_source_has_changed_is_refused(client, tmp_path):
-    np.save(path := tmp_path / "X.npy", CASE.dense)
-    problem = fo.Problem(da.from_delayed(dask.delayed(np.load)(path), CASE.X.shape, float), CASE.y, "logistic")
-    np.save(path, 2 * CASE.dense)
-    client.restart_workers(list(problem.matrix.session.transport._groups))
-    with pytest.raises(ValueError, match="in block 0: it was lost with its worker, and came back with other data"):
+def test_blocks_that_the_cluster_dropped_are_reported(client, route):
+    problem = on_dask(CASE).problem()
+    client.cancel(problem.matrix.session.transport._futures)
+    assert becomes_empty(client)
+    with pytest.raises(ConnectionError, match="no longer on the cluster"):
         fo.solve(problem)
+    assert becomes_empty(client)
+
+
+def test_a_failed_round_leaves_nothing_behind(client):
+    """A call that fails is tried again as a task."""
+    matrix = on_dask(CASE).problem().matrix
+    with pytest.raises(AttributeError, match="no_such"):
+        summed(getattr, matrix, "no_such")
+    del matrix
+    assert becomes_empty(client, gc.collect)  # Dask's exception is in a cycle with its frames
+
+
+def test_a_scheduler_does_not_look_idle_during_a_solve(client):
+    problem = on_dask(CASE).problem()
+    problem.matrix.session.transport._last_seen -= rounds.MOST_SECONDS_UNSEEN
+    with get_task_stream(client) as stream:
+        fo.Evaluator(problem).objective(np.zeros(9))
+    assert any(task["key"].startswith("answer") for task in stream.data)
 
 
 def test_a_bad_block_is_named_and_nothing_is_left(client, route):
@@ -150,7 +167,7 @@ def test_blocks_stay_put_and_only_the_model_travels(client, monkeypatch):
     monkeypatch.setattr(rounds.OnCluster, "ask", measured)
     problem = fo.Problem(X, y, "logistic", fo.L1(1e-3))
     places = client.who_has(futures_of(X) + problem.matrix.session.transport._futures)
-    fo.solve(problem)  # which compiles
+    fo.solve(problem, tol=0.01)  # which compiles
     tracemalloc.start()
     result = fo.solve(problem)
     peak = tracemalloc.get_traced_memory()[1]
@@ -191,3 +208,28 @@ def test_the_command_fits_shards_on_a_scheduler(client, tmp_path, capsys):
     np.testing.assert_allclose(models[1].predict(split(wide)).compute(), models[1].predict(wide))
     assert main(["fit", str(shards), "--cv", *remote]) == 1
     assert "--cv cannot be given with --scheduler" in capsys.readouterr().err
+
+
+def test_a_worker_killed_in_mid_solve_changes_nothing_but_the_time(client, route, tmp_path):
+    """It is not restarted, which would be slow, and which Dask gives up on if the machine stalls."""
+    case = by_label(random_case("hinge" if rounds.MOST_CALLED else "logistic", weighted=True, l2=0.01))
+    problem, killed = on_dask(case).problem(), []
+    calm, victim = fo.solve(problem, callback=lambda _: False), next(iter(problem.matrix.session.transport._groups))
+    np.save(path := tmp_path / "X.npy", CASE.dense)
+    with dask.annotate(workers=[victim], allow_other_workers=True):
+        changed = fo.Problem(da.from_delayed(dask.delayed(np.load)(path), CASE.X.shape, float), CASE.y, "logistic")
+    np.save(path, 2 * CASE.dense)
+
+    def kill(result):
+        if result.history.epochs[-1] == 2:
+            next(one for one in client.cluster.workers.values() if one.worker_address == victim).close_gracefully()
+            killed.append(client.run(os.getpid)[victim])
+            os.kill(killed[0], signal.SIGKILL)
+
+    troubled = fo.solve(problem, callback=kill)
+    assert killed
+    case.check_solved(troubled)
+    np.testing.assert_allclose(troubled.history.objective, calm.history.objective, rtol=1e-9)
+    np.testing.assert_allclose(troubled.coef, calm.coef, atol=1e-8)
+    with pytest.raises(ValueError, match="in block 0: it was lost with its worker, and came back with other data"):
+        fo.solve(changed)
