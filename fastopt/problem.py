@@ -12,6 +12,7 @@ from fastopt.backends.cluster import DaskBackend
 from fastopt.backends.cpu import CpuBackend, Samples
 from fastopt.checks import checked_flag, checked_vector, is_dask
 from fastopt.data.blocks import BlockMatrix
+from fastopt.data.origin import Origin
 from fastopt.data.scaling import centred, standardized
 from fastopt.data.targets import coded_targets, shares_of
 from fastopt.data.validation import checked_matrix
@@ -59,6 +60,8 @@ class Problem:
             the original units.
     """
 
+    origin = Origin()  # for a problem that was pickled without one
+
     def __init__(
         self,
         X: Any,
@@ -74,6 +77,7 @@ class Problem:
         threads = Threads.of(None)
         self.loss = resolve_loss(loss)
         self.fit_intercept = checked_flag(fit_intercept, "fit_intercept")
+        self.origin = Origin.of(X)
         if is_dask(X):
             X, y, sample_weight, offset = BlockMatrix.of(X, y=y, sample_weight=sample_weight, offset=offset)
         matrix: Any = X if isinstance(X, BlockMatrix) else checked_matrix(X, threads)

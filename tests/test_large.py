@@ -14,6 +14,8 @@ from reference import LOSSES, random_case
 from scipy.special import expit, softmax
 
 import fastopt as fo
+from fastopt.data.matrix import Matrix
+from fastopt.data.moments import second_moments
 from fastopt.threads import Threads
 
 SLOPES = {
@@ -175,3 +177,48 @@ def test_repeated_fits_leave_nothing_behind():
         assert objects_after(600) - settled < 20_000
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("loss", "layout", "standardize"),
+    [("logistic", "csr", False), ("squared", "csc", False), ("multinomial", "csr", True)],
+)
+def test_empty_columns_change_nothing_and_take_little_memory(loss, layout, standardize):
+    X = fo.datasets.documents(300, 60, 10)
+    y, places = fo.datasets.planted_targets(X, loss, n_classes=3), 7 + 5000 * np.arange(60, dtype=np.int32)
+    hashed = sp.csr_array((X.data, places[X.indices], X.indptr), (300, 300_000)).asformat(layout)
+    plain, wide = (
+        fo.Problem(A, y, loss, fo.ElasticNet(l1=3e-3, l2=1e-3), standardize=standardize) for A in (X, hashed)
+    )
+    expected, first = fo.solve(plain, tol=1e-12), fo.solve(wide, tol=1e-12)
+    assert first.objective == pytest.approx(expected.objective, rel=1e-11)
+    assert np.allclose(first.coef[places], expected.coef, atol=1e-4)
+    assert np.count_nonzero(first.coef) == np.count_nonzero(expected.coef)
+    assert fo.solve(wide, warm_start=first).history.epochs[-1] == 0
+    paths = (fo.path(problem, n_points=4, min_ratio=0.01) for problem in (wide, plain))
+    assert np.allclose(*(path.objective for path in paths), rtol=1e-5)
+    tracemalloc.start()
+    fo.solve(wide)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.5 * first.coef.nbytes
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize(("shape", "width"), [((1, 1), 2), ((7, 5), 3), ((10, 33), 4), ((3001, 203), 9)])
+def test_dense_products_with_several_vectors_are_numpys(order, shape, width):
+    rng = np.random.default_rng(0)
+    X, V, U = (rng.standard_normal(size) for size in (shape, (shape[1], width), (shape[0], width)))
+    matrix, threads = Matrix.over(X.copy(order)), Threads.of(3)
+    assert np.allclose(matrix.times(V.ravel(), threads, out=U.flatten()), (U + X @ V).ravel())
+    assert np.allclose(matrix.transposed_times(U.ravel(), threads, out=V.flatten()), (V + X.T @ U).ravel())
+
+
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray, sp.csr_array])
+@pytest.mark.parametrize("shape", [(5, 3), (9001, 13), (3000, 62), (1500, 410)])
+def test_second_moments_are_numpys(layout, shape):
+    rng = np.random.default_rng(0)
+    X, more, pivot = rng.random(shape).clip(0.5) - 0.5, rng.random((shape[0], 2)), rng.random(shape[1])
+    weights, rows = rng.integers(4, size=shape[0]) / 3, np.hstack([X - pivot, more])
+    found = second_moments(Matrix.over(layout(X)), weights, pivot, more, Threads.of(3))
+    assert np.allclose(found, rows.T * weights @ rows, rtol=1e-11)
