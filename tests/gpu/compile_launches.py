@@ -1,5 +1,6 @@
 """Compile recorded launches to PTX for sm_90 with no GPU, and print what each kernel loads and adds."""
 
+import gc
 import importlib
 import inspect
 import json
@@ -28,6 +29,7 @@ def kernel_named(module, name, least):
     return device._over_rows(found.py_func) if hasattr(found, "py_func") else found
 
 
+gc.disable()  # collecting the compiler's objects takes a tenth of its time
 compiled = {}
 with open(sys.argv[1], "rb") as file:
     launches = set(pickle.load(file))

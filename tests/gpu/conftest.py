@@ -50,3 +50,7 @@ def one_thread_a_block(monkeypatch):
     if runtime.SIMULATED:
         monkeypatch.setattr(runtime, "WARP", 1)
         monkeypatch.setattr(runtime, "BLOCK", 1)
+        # A lone thread waits for nobody, and need not be polled.
+        thread = "numba.cuda.simulator.kernel.BlockThread"
+        monkeypatch.setattr(f"{thread}.syncthreads", lambda self: None)
+        monkeypatch.setattr(f"{thread}.is_alive", lambda self: self.join())
