@@ -66,6 +66,7 @@ def plot_ratios(ratios, file):
     axes.bar_label(bars, [f"{ratios[name]:.1f}" for name in names], padding=3)
     axes.axvline(2, color="grey", linestyle=":")
     axes.set_xticks(ticks := [1, 2, 5, 10, 20], map(str, ticks))
+    axes.minorticks_off()
     axes.margins(x=0.1, y=0.02)
     figure.savefig(file, dpi=100)
 
