@@ -185,7 +185,7 @@ class Driver(Loop):
         if epoch and self._separation.is_possible:
             self._cause = self._separation.by_travel(*map(self.backend.to_host, (earlier.x, latest.x)))
         if status is not Status.RUNNING and latest.stationarity and not self._cause:
-            status = status if self._survives_a_closer_look(latest) else Status.RUNNING
+            status = status if self._survives_a_closer_look() else Status.RUNNING
         return Status.NO_OPTIMUM if self._cause else status
 
     def _last_word(self, status: Status) -> Status:
@@ -193,10 +193,10 @@ class Driver(Loop):
             status, self._cause = Status.NO_OPTIMUM, cause
         return status
 
-    def _survives_a_closer_look(self, certificate: Certificate) -> bool:
+    def _survives_a_closer_look(self) -> bool:
         """Whether a stationary point is as good as it seems. If not, the run goes on, and must do better."""
         context, tol, backend = self._context, self._options.tol, self.backend
-        if not may_hide_a_gain(certificate, tol) and not self._separation.is_possible:
+        if not may_hide_a_gain(self.latest, tol) and not self._separation.is_possible:
             return True
         certificate = self.reached
         gain, size, x = 0.0, backend.n_coefficients, certificate.x

@@ -149,6 +149,10 @@ class Backend(abc.ABC):
         u = self.derivatives(z := self.scores(x))
         return z, u, self.gradient(u)
 
+    def own_curvatures(self, curvatures: Floats) -> Floats:
+        """The weighted diagonal of each row's Hessian, from what `row_curvature` stored."""
+        return self.weighted(curvatures if self.width == 1 else curvatures * (1 - curvatures))
+
     def mean_square(self, per_score: Floats) -> float:
         return dot(self.weighted(per_score), per_score) / self.width
 

@@ -108,8 +108,7 @@ class CpuHessian(Hessian):
     def __init__(self, backend: "CpuBackend", z: Floats) -> None:
         self._backend, self._matrix = backend, backend.matrix.by_rows
         self._curvatures = frozen(backend.curvatures(z))
-        shares = self._curvatures
-        self._own = frozen(backend.weighted(shares if backend.width == 1 else shares * (1 - shares)))
+        self._own = frozen(backend.own_curvatures(self._curvatures))
         self._n_curved = int(np.count_nonzero(self._own)) if backend.width == 1 else backend.n_rows
         # Near a kink few rows are curved, and finding them would be most of each product.
         self._curved = np.flatnonzero(self._own) if 2 * self._n_curved < backend.n_rows else np.empty(0, np.intp)

@@ -101,9 +101,8 @@ class CudaBackend(Backend):
         return Vector(self.device, (self.n_rows * self.width,))
 
     def with_loss(self, loss: Loss, shift: Array) -> "CudaBackend":
-        self.spreads()  # to be shared, as is the next
-        assert self._curvature_cap
         other = copy.copy(self)
+        other._spreads, other._curvature_cap = self._spreads, self._curvature_cap  # found once, for every such copy
         other.loss, other.offset = loss, shift if self.offset is None else self.offset + shift
         return other
 
@@ -206,8 +205,7 @@ class CudaBackend(Backend):
 class _CudaHessian(Hessian):
     def __init__(self, backend: CudaBackend, z: Array) -> None:
         self._backend, self._curvatures = backend, backend.curvatures(z)
-        shares = self._curvatures
-        self._own = backend.weighted(shares if backend.width == 1 else shares * (1 - shares))
+        self._own = backend.own_curvatures(self._curvatures)
         self.product_cost = 2 * backend.n_entries * backend.width
 
     def product(self, v: Array) -> Array:

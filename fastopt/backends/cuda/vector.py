@@ -184,9 +184,6 @@ class Vector(NDArrayOperatorsMixin):
     def any(self) -> bool:
         return (self != 0).sum() > 0
 
-    def all(self) -> bool:
-        return (self == 0).sum() == 0
-
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, out: Any = (None,), **options: Any) -> Any:
         if ufunc not in _RECIPES or method != "__call__" or options or isinstance(out[0], np.ndarray):
             return NotImplemented
@@ -196,8 +193,6 @@ class Vector(NDArrayOperatorsMixin):
     def __array_function__(self, function: Any, types: Any, args: Any, options: dict[str, Any]) -> Any:
         if function in (np.zeros, np.zeros_like):
             return Vector.zeros(self.device, args[0] if function is np.zeros else self.shape)
-        if function is np.array_equal:
-            return (args[0] == args[1]).all()
         return self.__array_ufunc__(function, "__call__", *args, **options)
 
     def _filled(self, operation: int, *operands: Any) -> "Vector":

@@ -59,12 +59,12 @@ def trajectory_for(
 ) -> Trajectory:  # fmt: skip
     """Its source is the back end's `row_oracle`."""
     size, batch_size, average = x.size - n_scores, settings.batch_size, settings.average
-    classes = _Classes.of(calibration, np.atleast_1d(ridge(penalty))[::n_scores])
-    has_many = classes.l2.size > _MAX_CLASSES and is_separable(penalty)
     on_device = not isinstance(x, np.ndarray)
     if on_device and settings.step is None and not settings.adagrad:  # no step there is implicit
         mover = AdaGrad(penalty, size, calibration.units(n_scores))
         return Walk(x, mover, schedule_of(calibration.distance, horizon), average, batch_size, None)
+    classes = _Classes.of(calibration, np.atleast_1d(ridge(penalty))[::n_scores])
+    has_many = classes.l2.size > _MAX_CLASSES and is_separable(penalty)
     is_dense = on_device or not _has_sparse_steps(penalty)
     adagrad = settings.adagrad or (has_many and settings.step is None)  # which needs no classes
     step = settings.step or (calibration.distance if adagrad else None)
