@@ -25,7 +25,7 @@ from fastopt.result import ConvergenceWarning, History, Result, Status
 from fastopt.saved import Model, load_model, save_model
 from fastopt.schedules import Decay, FixedHorizon, StronglyConvex
 from fastopt.scipy_method import ScipyMethod
-from fastopt.solvers import CD, FISTA, GD, SAG, SAGA, SDCA, SGD, SVRG, Mirror, Newton, Subgradient
+from fastopt.solvers import CD, FISTA, GD, PDHG, SAG, SAGA, SDCA, SGD, SVRG, Mirror, Newton, Subgradient
 from fastopt.streams import Stream
 
 __version__ = "0.1.0"
@@ -36,6 +36,7 @@ __all__ = [
     "GD",
     "L1",
     "L2",
+    "PDHG",
     "SAG",
     "SAGA",
     "SDCA",

@@ -42,7 +42,7 @@ _CONIC_LOSSES = {
 }
 KINKED = ("hinge", "quantile", "epsilon_insensitive")
 SMOOTH = tuple(name for name in LOSSES if name not in KINKED)
-SOLVERS = ("auto", "newton", "cd", "sdca", "saga", "sag", "svrg")
+SOLVERS = ("auto", "newton", "cd", "sdca", "pdhg", "saga", "sag", "svrg")
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +87,7 @@ class Case:
         needs = {
             "newton": separable,
             "sdca": separable and self.loss != "multinomial",
+            "pdhg": separable and self.loss != "multinomial",
             "saga": separable and smooth,
             "svrg": separable and smooth,
             "sag": quadratic and smooth,

@@ -85,6 +85,21 @@ def on_rows(columns: Any, lines: Integers, lengths: Integers, rows: Integers, n_
     return CsrRows(*map(frozen, (values, indices, pointers))), np.diff(pointers).astype(np.int64)
 
 
+def block_of(matrix: Matrix, rows: Integers, columns: Integers) -> Matrix:
+    """These rising rows and columns, stored by rows: a copy, unless they are all that there are."""
+    matrix = matrix.by_rows
+    source, shape = matrix.source, (rows.size, columns.size)
+    if shape == matrix.shape:
+        return matrix
+    if not matrix.is_sparse:
+        return matrix.holding(source[np.ix_(rows, columns)], columns)
+    lengths, kind = source.indptr[rows + 1] - source.indptr[rows], source.indices.dtype
+    kept: Any = on_rows(Matrix.over(source).lines, rows, lengths, columns, matrix.shape[1])[0]
+    part, end = type(source)(shape), int(kept.pointers[-1])
+    part.data, part.indices, part.indptr = kept.values[:end], kept.indices[:end].view(kind), kept.pointers.astype(kind)
+    return matrix.holding(part, columns)
+
+
 class Columns:
     """The columns fetched so far, as the lines of a row layout. It never holds more than one copy of the matrix."""
 

@@ -135,11 +135,14 @@ class Matrix:
             return self
         known, part = self.__dict__.get("_part", ((), self))
         if not np.array_equal(known, columns):
-            part = _stored_by_rows(self.source[:, columns])
-            if self.affine:
-                part = part.transformed(Affine(*(array[columns] for array in self.affine)))
+            part = self.holding(self.source[:, columns], columns)
             self.__dict__["_part"] = columns, part
         return part
+
+    def holding(self, stored: Any, columns: Integers) -> "Matrix":
+        """A matrix of values that were copied out of these columns, which is read as they are."""
+        part = _stored_by_rows(stored)
+        return part.transformed(Affine(*(array[columns] for array in self.affine))) if self.affine else part
 
     @functools.cached_property
     def without_empty_columns(self) -> "tuple[Matrix, Integers] | None":

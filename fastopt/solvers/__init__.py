@@ -10,6 +10,7 @@ from fastopt.solvers.cd import CD
 from fastopt.solvers.descent import FISTA, GD
 from fastopt.solvers.mirror import Mirror
 from fastopt.solvers.newton import Newton
+from fastopt.solvers.pdhg import PDHG
 from fastopt.solvers.sag import SAG
 from fastopt.solvers.saga import SAGA
 from fastopt.solvers.sdca import SDCA
@@ -18,8 +19,7 @@ from fastopt.solvers.subgradient import Subgradient
 from fastopt.solvers.svrg import SVRG
 
 SOLVERS: dict[str, Solver] = {
-    solver.name: solver
-    for solver in (Auto(), Newton(), CD(), SDCA(), SAGA(), SAG(), SVRG(), GD(), FISTA(), Subgradient(), SGD(), Mirror())
+    kind.name: kind() for kind in (Auto, Newton, CD, SDCA, PDHG, SAGA, SAG, SVRG, GD, FISTA, Subgradient, SGD, Mirror)
 }
 
 
