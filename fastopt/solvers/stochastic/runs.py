@@ -69,7 +69,7 @@ def _answer(context: Context, trajectory: Trajectory) -> Iterate:
     for x in trajectory.candidates():
         x[:size] = feasible(context.penalty, x[:size])
         objective = backend.value(z := backend.scores(x)) + penalty_of(context.penalty, x[:size])
-        found.append((np.nan_to_num(objective, nan=math.inf), Iterate(x, z)))
+        found.append((math.inf if math.isnan(objective) else objective, Iterate(x, z)))
     return min(found, key=lambda pair: pair[0])[1]
 
 
