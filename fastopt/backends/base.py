@@ -15,7 +15,7 @@ import numpy as np
 from fastopt.data.rows import Mapping
 from fastopt.elementary import EPSILON
 from fastopt.jit import Floats, Integers
-from fastopt.losses.protocol import Loss, width
+from fastopt.losses.protocol import Loss, has_constant_curvature, largest_curvature, width
 from fastopt.vectors import dot
 
 
@@ -156,12 +156,14 @@ class Backend(abc.ABC):
     def mean_square(self, per_score: Floats) -> float:
         return dot(self.weighted(per_score), per_score) / self.width
 
-    def typical_curvature(self, z: Floats) -> float:
+    def typical_curvature(self, z: Floats, is_null: bool = False) -> float:
         """That of the parabola with the same mean loss and mean squared derivative, which even a kinked loss has.
 
         Near an exact fit, or far up an exponential, that says little of the problem, so the null model's caps it.
         """
-        return min(self._curvature_at(z), self._curvature_cap)
+        if has_constant_curvature(self.loss):
+            return largest_curvature(self.loss)
+        return min(self._curvature_at(z), math.inf if is_null else self._curvature_cap)
 
     def _curvature_at(self, z: Floats) -> float:
         mean_loss = self.value(z)

@@ -66,8 +66,8 @@ class CpuBackend(Backend):
     ) -> None:
         super().__init__(matrix.shape, matrix.n_entries, matrix.largest_norm, loss, fit_intercept)
         self.matrix, self.samples, self.offset, self.threads = matrix, samples, offset, threads
-        self.is_weighted = bool((samples.weights != samples.weights[0]).any())
-        self._ignored = np.flatnonzero(samples.weights == 0)
+        self.is_weighted = bool(np.count_nonzero(samples.weights != samples.weights[0]))
+        self._ignored = (samples.weights == 0).nonzero()[0]
         self.has_ignored_rows = bool(self._ignored.size)
         self._lanes = threads.deal(self.n_rows, lambda i: i * self.width * _LOSS_WORK)
         # Made on first use, and shared with copies.
@@ -83,6 +83,21 @@ class CpuBackend(Backend):
     def mean_row_norm(self) -> float:
         """The weighted mean of ‖xᵢ‖²."""
         return dot(self.samples.weights, self.matrix.row_norms)
+
+    def dense_columns(self) -> tuple[Floats, Floats]:
+        """A copy of the columns as lines, with the intercept's last if there is one, and their mean squares, or 1."""
+        if "dense" not in self._shared:
+            matrix, columns = self.matrix, np.empty((self.n_features + self.fit_intercept, self.n_rows))
+            columns[-1] = 1
+            columns[: self.n_features] = (matrix.source.toarray() if matrix.is_sparse else matrix.source).T
+            if matrix.affine:
+                columns[: self.n_features] -= matrix.affine.shifts[:, None]
+                columns[: self.n_features] *= matrix.affine.factors[:, None]
+            if self.has_ignored_rows:
+                columns[:, self._ignored] = 0
+            squares = np.einsum("ji,ji->j", columns, columns) / self.n_rows
+            self._shared["dense"] = columns, squares + (squares == 0)
+        return self._shared["dense"]
 
     def columns(self) -> Columns:
         known, threads = self._copies

@@ -18,6 +18,7 @@ from fastopt.penalties.protocol import Regulariser, is_coupled_set, is_opaque, i
 from fastopt.penalties.separable import Separable
 from fastopt.solvers.base import CALL_COST, Context, InnerSolver, Run, Solver
 from fastopt.solvers.cd import CD
+from fastopt.solvers.compact import CompactRun, is_compact
 from fastopt.solvers.descent import FISTA
 from fastopt.solvers.newton import Newton
 from fastopt.solvers.relaxation import RelaxationRun
@@ -30,6 +31,8 @@ from fastopt.solvers.svrg import SVRG
 _LONG_ROW = 20
 # The epochs over which dual ascent's rate is measured.
 _WINDOW = 6
+# Up to so many multiply-adds, a few Newton steps cost less than a few epochs.
+_CHEAP_GRAM = 2e7
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,8 @@ class Auto(InnerSolver):
             # No other solver runs inside on such a penalty, so any kind of run will do.
             return cast(Run, (FISTA() if is_smooth(context.backend.loss) else Subgradient()).start(context, iterate))
         second_order = Newton() if is_quadratic(context.penalty) else CD()
+        if is_compact(context.cpu.matrix, context.backend.loss, context.penalty):
+            return _BackedRun(CompactRun(context, iterate), second_order)
         z = context.backend.scores(iterate.x) if iterate.scores is None else iterate.scores
         iterate = iterate._replace(scores=z)
         if not _suits_dual_ascent(context, z):
@@ -80,10 +85,14 @@ def _is_tiny(context: Context) -> bool:
     return context.backend.n_entries < 2 * CALL_COST
 
 
+def _has_cheap_gram(context: Context) -> bool:
+    return context.backend.n_rows * context.backend.n_features**2 < _CHEAP_GRAM
+
+
 def _suits_dual_ascent(context: Context, z: Floats) -> bool:
     backend = context.cpu
     n_entries, smooth = backend.n_entries, is_smooth(backend.loss)
-    if (smooth and _is_tiny(context)) or not is_strongly_convex(context.penalty):
+    if (smooth and (_is_tiny(context) or _has_cheap_gram(context))) or not is_strongly_convex(context.penalty):
         return False
     if SDCA().objection(backend.loss, context.penalty):
         return False
@@ -99,6 +108,29 @@ def _suits_dual_ascent(context: Context, z: Floats) -> bool:
     mean_norm = backend.mean_row_norm()
     coupling = backend.typical_curvature(z) * mean_norm / (np.min(ridge(context.penalty)) * backend.n_rows)
     return coupling <= (2.5 if smooth else 10 if row_length > _LONG_ROW / 2 else 1.5)
+
+
+class _BackedRun(Run):
+    """A run, and if that stalls, another solver from where it got to."""
+
+    def __init__(self, first: Run, fallback: InnerSolver) -> None:
+        super().__init__(first.name, first.context)
+        self._run = self._first = first
+        self._fallback, self.passes = fallback, first.passes
+
+    def step(self) -> float:
+        return self.leap(1, 0.0)[1]
+
+    def leap(self, most: int, goal: float) -> tuple[int, float]:
+        if self._run is self._first and self._first.stalled:
+            self._run = self._fallback.start(self.context, self._first.certificate().at._replace(gradient=None))
+            self._run.passes += self._first.passes
+        n_epochs, estimate = (run := self._run).leap(most, goal)
+        self.name, self.passes, self.stalled = run.name, run.passes, run.stalled and run is not self._first
+        return n_epochs, estimate
+
+    def certificate(self) -> Certificate:
+        return self._run.certificate()
 
 
 class _WatchedRun(Run):
