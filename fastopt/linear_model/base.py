@@ -74,10 +74,10 @@ class LinearModel(BaseEstimator):
     def _all_or_nothing(self) -> Iterator[None]:
         before = vars(self).copy()
         try:
-            with _advice_on_nan():
-                yield
-        except BaseException:
+            yield
+        except BaseException as fault:
             self.__dict__ = before
+            _advise_on_nan(fault)
             raise
 
     def _options(self, **changes: Any) -> Options:
@@ -97,8 +97,8 @@ class LinearModel(BaseEstimator):
         def each(values: list[Any]) -> Any:
             return np.array(values) if len(values) > 1 else values[0]
 
-        coef = np.column_stack([result.coef for result in results])
-        self._set_model((coef, np.hstack([result.intercept for result in results])))
+        coef = np.concatenate([result.coef.reshape(result.n_features, -1) for result in results], axis=1)
+        self._set_model((coef, np.array([result.intercept for result in results]).ravel()))
         self.objective_ = each([float(result.objective) for result in results])
         self.gap_ = each([float(result.gap) for result in results])
         self.converged_ = all(result.converged for result in results)
@@ -122,8 +122,8 @@ class LinearModel(BaseEstimator):
             warnings.warn(f"{type(self).__name__} did not converge{count}: {cause}", ConvergenceWarning, _users_level())
 
     def _model(self) -> Model:
-        coef = self.coef_.toarray() if sp.issparse(self.coef_) else np.asarray(self.coef_)
-        return np.atleast_2d(coef).T, np.atleast_1d(self.intercept_)
+        coef = coef.toarray() if sp.issparse(coef := self.coef_) else np.asarray(coef)
+        return coef.reshape(-1, 1) if coef.ndim < 2 else coef.T, np.array(self.intercept_, ndmin=1)
 
     def _earlier_model(self, n_features: int, n_scores: int) -> Model | None:
         """The last fit, if it is wanted as a start and has the right shape."""
@@ -136,8 +136,11 @@ class LinearModel(BaseEstimator):
         """A vector if there is one score a row."""
         if not self.__sklearn_is_fitted__():
             raise sklearn.exceptions.NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit first")
-        with _advice_on_nan():
+        try:
             return scores_of(features(self, X, reset=False), *self._model())
+        except ValueError as fault:
+            _advise_on_nan(fault)
+            raise
 
 
 def _users_level() -> int:
@@ -146,14 +149,9 @@ def _users_level() -> int:
     return sum(1 for _ in itertools.takewhile(lambda package: package == __package__, packages))
 
 
-@contextlib.contextmanager
-def _advice_on_nan() -> Iterator[None]:
-    try:
-        yield
-    except ValueError as fault:
-        if str(fault).endswith("] is nan"):
-            raise ValueError(f"{fault}; drop the rows that have NaN, or fill them in with an imputer") from None
-        raise
+def _advise_on_nan(fault: BaseException) -> None:
+    if isinstance(fault, ValueError) and str(fault).endswith("] is nan"):
+        raise ValueError(f"{fault}; drop the rows that have NaN, or fill them in with an imputer") from None
 
 
 def start_at(problem: Problem, model: Model | None, k: int) -> Iterate | None:

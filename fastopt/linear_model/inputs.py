@@ -28,14 +28,20 @@ def features(estimator: Any, X: Any, reset: bool) -> Any:
     matrix = X
     # SciPy's conversions trust a sparse matrix's indices, so one must reach the engine as it is.
     is_plain = sp.issparse(X) or type(X) is np.ndarray or np.ma.is_masked(X)
-    if not (is_plain and X.ndim == 2 and all(X.shape) and X.dtype.kind in "biuf"):
+    if not (is_plain := is_plain and X.ndim == 2 and all(X.shape) and X.dtype.kind in "biuf"):
         matrix = check_array(
             X, accept_sparse=True, dtype=[np.float64, np.float32], ensure_all_finite=False, estimator=estimator
         )
-    validate_data(estimator, X, reset=reset, skip_check_array=True)
+    known = vars(estimator)
+    # scikit-learn takes as long to look for names that an array cannot have as a small solve takes.
+    if not is_plain or "feature_names_in_" in known or not (reset or known.get("n_features_in_") == X.shape[1]):
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
+    elif reset:
+        estimator.n_features_in_ = X.shape[1]
     if reset:
         estimator._index_base = Origin.of(X).index_base  # scikit-learn keeps the names
-    Origin(getattr(estimator, "_index_base", None)).check(X)
+    if (base := known.get("_index_base")) is not None:
+        Origin(base).check(X)
     return matrix
 
 
