@@ -28,9 +28,19 @@ def _fill(
             panel[r, pivot.size + k] = more[chosen[r], k] * scales[r]
 
 
+def dense_rows(matrix: Matrix, chosen: Integers, more: Floats) -> Floats:
+    """A copy of these rows, each followed by its row of `more`. SciPy's indexing is slow to start."""
+    size = matrix.shape[1] + more.shape[1]
+    if not matrix.is_sparse:
+        return np.concatenate([matrix.source[chosen], more[chosen]], axis=1, dtype=np.float64)
+    rows, pivot, more = np.empty((chosen.size, size)), frozen(np.zeros(matrix.shape[1])), np.ascontiguousarray(more)
+    _fill(matrix.by_rows.lines, chosen, np.ones(chosen.size), pivot, frozen(more), np.empty(size), rows)
+    return rows
+
+
 def second_moments(matrix: Matrix, weights: Floats, pivot: Floats, more: Floats, threads: Threads) -> Floats:
     """Σ weightᵢ·vᵢvᵢᵀ, where vᵢ is row i less the pivot, followed by row i of `more`."""
-    chosen, size = np.flatnonzero(weights), pivot.size + more.shape[1]
+    chosen, size = weights.nonzero()[0], pivot.size + more.shape[1]
     pivot, more = frozen(np.ascontiguousarray(pivot)), frozen(np.ascontiguousarray(more))
     matrix = matrix.by_rows if matrix.is_sparse else matrix
 
@@ -64,5 +74,5 @@ def second_moments(matrix: Matrix, weights: Floats, pivot: Floats, more: Floats,
             add_triangle(lines, len(filled(columns.T, rows[start : start + height])), totals[lane])
 
     threads.run(add, lanes)
-    lower = np.tril(totals.sum(axis=0))
-    return lower + np.tril(lower, -1).T
+    lower, places = totals.sum(axis=0), np.arange(size)
+    return np.where(places <= places[:, None], lower, lower.T)

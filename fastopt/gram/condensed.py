@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastopt.data.matrix import Matrix
-from fastopt.data.moments import second_moments
+from fastopt.data.moments import dense_rows, second_moments
 from fastopt.elementary import EPSILON
 from fastopt.jit import Floats
 from fastopt.problem import Problem
@@ -15,11 +15,17 @@ from fastopt.threads import Threads
 _BLOCK_ENTRIES = 1 << 17
 _SAMPLED_ROWS = 64
 _TARGETS_AT_ONCE = 128
+_CHEAP_WORK = 3e7
 
 
 def is_tall(matrix: Matrix) -> bool:
     """Whether a sweep on its Gram matrix costs well under a pass."""
     return 4 * matrix.shape[1] ** 2 <= matrix.n_entries
+
+
+def is_cheap(matrix: Matrix) -> bool:
+    """Whether its Gram matrix costs less than the interpreter would add to a solver's sweeps."""
+    return matrix.shape[1] ** 2 * (matrix.shape[0] + 200) <= _CHEAP_WORK
 
 
 def repays(matrix: Matrix, side: int, n_passes: float) -> bool:
@@ -37,6 +43,8 @@ def groups_of_targets(problem: Problem, n_targets: int) -> list[slice]:
 
 def joined(models: Sequence[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
     """The coefficients and intercepts of all the groups."""
+    if len(models) == 1:
+        return models[0]
     coef, intercepts = map(np.hstack, zip(*models, strict=True))
     return coef, intercepts
 
@@ -53,14 +61,14 @@ class Condensed(NamedTuple):
         """Of the problem's rows and weights, for these targets."""
         matrix, weights, width = problem.matrix, problem.samples.weights, problem.n_features
         # Rows are taken from a point near their mean, against cancellation. That leaves a constant column exactly 0.
-        counted, stored = np.flatnonzero(weights), Matrix.over(matrix.source) if matrix.affine else matrix
-        picks = counted[:: -(-counted.size // _SAMPLED_ROWS)]
-        sample = stored.by_rows.source[picks].toarray() if matrix.is_sparse else matrix.source[picks]
-        pivot = _mean(np.column_stack([sample, Y[picks]]), weights[picks]) * problem.fit_intercept
-        more = np.column_stack([Y - pivot[width:], np.full(len(Y), float(problem.fit_intercept))])
+        counted, stored = weights.nonzero()[0], Matrix.over(matrix.source) if matrix.affine else matrix
+        picks, Y = counted[:: -(-counted.size // _SAMPLED_ROWS)].copy(), np.asarray(Y, np.float64)
+        pivot = _mean(dense_rows(stored, picks, Y), weights[picks]) * problem.fit_intercept
+        more = np.empty((len(Y), Y.shape[1] + 1))
+        more[:, :-1], more[:, -1] = Y - pivot[width:], problem.fit_intercept
         moments = second_moments(stored, weights, pivot[:width], more, threads)
         shift = moments[-1, :-1]
-        return cls(moments[:-1, :-1] - np.outer(shift, shift), pivot + shift, width)
+        return cls(moments[:-1, :-1] - shift * shift[:, None], pivot + shift, width)
 
     def of_target(self, k: int) -> "Condensed":
         if len(self.gram) == self.width + 1:
@@ -106,15 +114,15 @@ def ridge_solution(problem: Problem, Y: Floats, strengths: Floats, threads: Thre
 
 
 def _tall_ridge(small: Condensed, strengths: Floats) -> tuple[Floats, Floats]:
-    gram, sides = np.hsplit(small.gram[: small.width], [small.width])
-    coef = _solve_shifted(gram, sides, strengths)
+    lines = small.gram[: small.width]
+    coef = _solve_shifted(lines[:, : small.width], lines[:, small.width :], strengths)
     return coef, small.intercepts(coef.T)
 
 
 def _solve_shifted(gram: Floats, sides: Floats, shifts: Floats) -> Floats:
     """(gram + shift)⁻¹·side for each column. The least shift is one that rounding would not lose."""
-    solutions, diagonal = np.empty_like(sides), np.diag(gram).copy()
-    for shift in np.unique(shifts):
+    solutions, diagonal = np.empty_like(sides), gram.diagonal().copy()
+    for shift in set(shifts.tolist()):
         np.fill_diagonal(gram, diagonal * (1 + EPSILON * diagonal.size) + shift)
         solutions[:, shifts == shift] = np.linalg.solve(gram, sides[:, shifts == shift])
     return solutions

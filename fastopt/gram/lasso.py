@@ -7,24 +7,23 @@ import numpy as np
 from fastopt.elementary import EPSILON, clip, soft_threshold
 from fastopt.gram.condensed import Condensed
 from fastopt.jit import Floats, formula, frozen, inline, kernel
-from fastopt.options import Options
 from fastopt.threads import CALL_WORK
 
 # A point that needs more is ill-conditioned, and the solvers do better.
 _MAX_SWEEPS = 200
 
 
-def gram_path(small: Condensed, terms: Floats, lower: float, options: Options) -> Floats:
+def gram_path(small: Condensed, terms: Floats, lower: float, tol: float, max_epochs: int | None) -> Floats:
     """Certified coefficients at as many of the first rows (l1, l2) as plain coordinate descent can manage.
 
     Their lower bound is 0 or minus infinity.
     """
-    most = _MAX_SWEEPS if options.max_epochs is None else min(options.max_epochs, _MAX_SWEEPS)
+    most = _MAX_SWEEPS if max_epochs is None else min(max_epochs, _MAX_SWEEPS)
     gram, terms, coef = frozen(np.ascontiguousarray(small.gram)), frozen(terms), np.zeros((len(terms), small.width))
     w, pulls, length = np.zeros(small.width), small.gram[-1].copy(), max(1, CALL_WORK // gram.size // 10)
     for start in range(0, len(terms), length):
         part = slice(start, start + length)
-        if (done := _walk(gram, terms[part], lower, options.tol, most, w, pulls, coef[part])) < len(terms[part]):
+        if (done := _walk(gram, terms[part], lower, tol, most, w, pulls, coef[part])) < len(terms[part]):
             return coef[: start + done]
     return coef
 

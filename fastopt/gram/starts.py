@@ -1,6 +1,5 @@
 """Starts for the points of a least-squares path on tall data, each with all that it takes to certify it."""
 
-import dataclasses
 import math
 from collections.abc import Iterator
 
@@ -43,7 +42,7 @@ def gram_starts(problem: Problem, backend: CpuBackend, strengths: Floats, option
         factors = np.append(matrix.affine.factors, 1.0)
         small = small._replace(gram=small.gram * factors * factors[:, None])
     terms = np.outer(strengths, [1.0, penalty.l2 / penalty.l1])
-    coef = gram_path(small, terms, penalty.lower, dataclasses.replace(options, tol=options.tol / 2))
+    coef = gram_path(small, terms, penalty.lower, options.tol / 2, options.max_epochs)
     for first in range(0, len(coef), _AT_ONCE):
         some = coef[first : first + _AT_ONCE]
         fits = matrix.times(some.T.ravel(), backend.threads).reshape(-1, len(some)).T.copy()

@@ -14,6 +14,7 @@ from fastopt.linear_model.base import Classifier, Solved, Sparsifiable
 from fastopt.linear_model.inputs import Labels, total
 from fastopt.linear_model.parameters import check_intercept_scaling, check_only, inverse_of, mixed_penalty, our_solver
 from fastopt.many import reweighted
+from fastopt.penalties import Penalty
 from fastopt.problem import Problem
 
 
@@ -27,10 +28,10 @@ class LogisticModel(Sparsifiable, Classifier, Solved):
     dual: bool | str = "auto"
     intercept_scaling: float = 1
 
-    def _problem(self, X: Any, labels: Labels) -> Problem:
+    def _problem(self, X: Any, labels: Labels, penalty: Penalty | None = None) -> Problem:
         check_intercept_scaling(self.intercept_scaling)
         loss = "logistic" if labels.classes.size == 2 else "multinomial"
-        return Problem(X, labels.codes, loss, fit_intercept=self.fit_intercept, sample_weight=labels.weights())
+        return Problem(X, labels.codes, loss, penalty, fit_intercept=self.fit_intercept, sample_weight=labels.weights())
 
     def _shaped(self, coef: Floats, intercept: Floats) -> tuple[Any, Any]:
         """A shift of all the classes' intercepts changes nothing, so they are made to sum to zero."""
@@ -81,7 +82,7 @@ class LogisticRegression(LogisticModel):
         penalty = mixed_penalty(strength, l1_ratio_under(self.penalty, self.l1_ratio, "l1_ratio"))
         solver = our_solver(self.solver, self.dual, penalty.l1 > 0)
         self.classes_ = labels.classes
-        self._solve_all(self._problem(X, labels).with_penalty(penalty), solver)
+        self._solve_all(self._problem(X, labels, penalty), solver)
 
     def _shaped_counts(self, counts: NDArray[Any]) -> Any:
         return counts

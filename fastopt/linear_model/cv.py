@@ -154,7 +154,8 @@ class _LeastSquaresCV(_CrossValidated, LeastSquares):
             path = path_of(problem, shape, grid)
             return path.sparse_coef, path.intercept
         terms = np.outer(grid if our_solver(self.solver) == "auto" else grid[:0], [shape.l1, shape.l2])
-        coef = gram_path(small, terms, self._lower, self._options(seed=0))
+        options = self._options(seed=0)
+        coef = gram_path(small, terms, self._lower, options.tol, options.max_epochs)
         if len(coef) < grid.size:
             X, Y = small.rows()
             coef = np.vstack([coef, path_of(Problem(X, Y[:, 0], fit_intercept=False), shape, grid[len(coef) :]).coef])

@@ -1,7 +1,6 @@
 """Ridge, the lasso and the elastic net, for one target or many."""
 
 import contextlib
-import dataclasses
 import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
@@ -11,7 +10,7 @@ import scipy.sparse as sp
 from numpy.typing import ArrayLike, NDArray
 
 from fastopt.checks import MAX_MAGNITUDE, checked_flag, checked_number, per_item
-from fastopt.gram.condensed import Condensed, groups_of_targets, is_tall, joined, repays, ridge_solution
+from fastopt.gram.condensed import Condensed, groups_of_targets, is_cheap, is_tall, joined, repays, ridge_solution
 from fastopt.gram.lasso import gram_path
 from fastopt.jit import Floats
 from fastopt.linear_model.base import Model, Regressor, Solved
@@ -21,6 +20,7 @@ from fastopt.many import Task, solve_each
 from fastopt.options import Options
 from fastopt.penalties import Penalty
 from fastopt.problem import Problem
+from fastopt.solvers.compact import is_compact
 from fastopt.threads import Threads
 
 # About how many passes a solve takes with an L1 penalty, and with only an L2 penalty, to which every column matters.
@@ -43,23 +43,25 @@ class LeastSquares(Regressor, Solved):
         """Whether the user has left open how and where the work is done."""
         return our_solver(self.solver) == "auto" and self.device == "cpu"
 
-    def _problem(self, X: Any, y: Floats, weights: Floats | None) -> Problem:
+    def _problem(self, X: Any, y: Floats, weights: Floats | None, penalty: Penalty | None = None) -> Problem:
         checked_flag(self.copy_X, "copy_X")  # False allows X to be overwritten, which it never is
         check_only(getattr(self, "selection", "cyclic"), "selection", "cyclic", "working sets are swept in order")
-        return Problem(X, y, fit_intercept=self.fit_intercept, sample_weight=weights)
+        return Problem(X, y, penalty=penalty, fit_intercept=self.fit_intercept, sample_weight=weights)
 
-    def _condenses(self, problem: Problem, n_solves: int) -> bool:
+    def _condenses(self, problem: Problem, n_solves: int, has_l1: bool = False) -> bool:
         precompute = getattr(self, "precompute", "auto")
         if isinstance(precompute, str) and precompute == "auto":
-            is_open = self._may_choose and is_tall(problem.matrix)
-            return is_open and repays(problem.matrix, problem.n_features, _L1_PASSES * n_solves)
+            matrix, n_passes = problem.matrix, _L1_PASSES * n_solves
+            suits = is_tall(matrix) and repays(matrix, problem.n_features, n_passes)
+            return (suits or (has_l1 and is_cheap(matrix))) and self._may_choose
         if np.ndim(precompute):
             raise ValueError("precompute cannot be a Gram matrix of your own; use True, False or 'auto'")
         return checked_flag(precompute, "precompute, if not 'auto',")
 
     def _solve_targets(self, first: Problem, Y: Floats, penalties: list[Penalty], **changes: Any) -> None:
         def problem_at(k: int) -> Problem:
-            return (first.with_targets(Y[:, k]) if k else first).with_penalty(penalties[k])
+            problem = first.with_targets(Y[:, k]) if k else first
+            return problem if problem.penalty is penalties[k] else problem.with_penalty(penalties[k])
 
         is_warm = self._earlier_model(first.n_features, len(penalties)) is not None
         start = None if is_warm or first.place == "dask" else self._from_gram(first, Y, penalties, **changes)
@@ -67,7 +69,7 @@ class LeastSquares(Regressor, Solved):
 
     def _from_gram(self, whole: Problem, Y: Floats, penalties: list[Penalty], **changes: Any) -> Model | None:
         """Only a start: the answer is certified on the data, and improved there if rounding has spoilt it."""
-        if not self._condenses(whole, len(penalties)):
+        if not self._condenses(whole, len(penalties), all(penalty.l1 for penalty in penalties)):
             return None
         options, models = self._options(**changes), []
         for some in groups_of_targets(whole, len(penalties)):
@@ -81,10 +83,10 @@ class LeastSquares(Regressor, Solved):
     ) -> Model | None:
         solver, small = our_solver(self.solver), Condensed.of(whole, Y, Threads.of(options.n_threads))
         if solver == "auto" and all(penalty.l1 for penalty in penalties):
-            tighter = dataclasses.replace(options, tol=options.tol / 100)  # these sweeps cost next to nothing
+            limits = self._lower, options.tol / 100, options.max_epochs  # these sweeps cost next to nothing
             terms = np.array([[(penalty.l1, penalty.l2)] for penalty in penalties])
-            coef = np.vstack([gram_path(small.of_target(k), row, self._lower, tighter) for k, row in enumerate(terms)])
-            if len(coef) == len(penalties):
+            paths = [gram_path(small.of_target(k), row, *limits) for k, row in enumerate(terms)]
+            if len(coef := np.concatenate(paths)) == len(penalties):
                 return coef.T, small.intercepts(coef)
         if whole.matrix.n_entries * n_solves < _FEW_ENTRIES:
             return None
@@ -110,7 +112,7 @@ class _ManyTargets(LeastSquares):
         y, weights = real_targets(y, X.shape[0], may_be_many=True), row_weights(sample_weight, X.shape[0])
         Y = y if y.ndim == 2 else y[:, None]
         penalties = self._penalties(Y.shape[1], total(weights, X.shape[0]))
-        self._solve_targets(self._problem(X, Y[:, 0], weights), Y, penalties)
+        self._solve_targets(self._problem(X, Y[:, 0], weights, penalties[0]), Y, penalties)
         if y.ndim == 2:
             self.intercept_ = np.atleast_1d(self.intercept_)
 
@@ -132,10 +134,12 @@ class Ridge(_ManyTargets):
     tol: float = 1e-8
 
     def _penalties(self, n_targets: int, total_weight: float) -> list[Penalty]:
-        alphas = np.broadcast_to(per_item(np.squeeze(self.alpha), "alpha", n_targets, "target"), n_targets)
+        alphas = np.full(n_targets, per_item(np.squeeze(self.alpha), "alpha", n_targets, "target")).tolist()
         return [mixed_penalty(checked_number(alpha, "alpha") / total_weight, 0, self.positive) for alpha in alphas]
 
     def _from_gram(self, whole: Problem, Y: Floats, penalties: list[Penalty], **changes: Any) -> Model | None:
+        if len(penalties) == 1 and is_compact(whole.matrix, whole.loss, whole.regulariser):
+            return None  # the whole solve costs less
         matrix, strengths = whole.matrix, np.array([penalty.l2 for penalty in penalties])
         is_open = not self.positive and strengths.all() and self._may_choose
         side = whole.n_features if matrix.is_sparse else min(matrix.shape)
