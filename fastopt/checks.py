@@ -12,6 +12,7 @@ from fastopt.jit import Floats
 
 # Squares of larger values, and their sums, would overflow.
 MAX_MAGNITUDE = 1e100
+_FINITE = f"must be finite and at most {MAX_MAGNITUDE:g} in size"
 
 
 def is_dask(value: Any) -> bool:
@@ -25,7 +26,7 @@ def refuse_dask(values: Any, name: str) -> None:
 
 def as_numbers(values: Any, name: str) -> NDArray[Any]:
     """An array of real numbers of any type and shape."""
-    if type(values) is np.ndarray and values.dtype.kind == "f":
+    if type(values) is np.ndarray and values.dtype.kind in "biuf":
         return values
     refuse_dask(values, name)
     if np.ma.is_masked(values):
@@ -48,7 +49,7 @@ def checked_vector(values: Any, name: str, shape: tuple[int, ...]) -> Floats:
     if array.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, but its shape is {array.shape}")
     array = array.astype(np.float64, order="C")
-    require(np.abs(array) <= MAX_MAGNITUDE, array, name, f"must be finite and at most {MAX_MAGNITUDE:g} in size")
+    require(np.abs(array) <= MAX_MAGNITUDE, array, name, _FINITE)
     return array.ravel()
 
 
@@ -84,7 +85,7 @@ def total_weight(weights: Floats) -> float:
 
 def require(valid: NDArray[np.bool_], values: NDArray[Any], name: str, rule: str) -> None:
     """Refuse the first value that is not valid."""
-    if not (valid.all() if valid.ndim else valid):
+    if not (np.count_nonzero(valid) == valid.size if valid.ndim else valid):  # several times as quick as `all`
         place = np.unravel_index(np.argmin(valid), valid.shape)
         where = f"{name}[{', '.join(map(str, place))}]" if place else "it"
         raise ValueError(f"{name} {rule}, but {where} is {values[place]}")

@@ -230,7 +230,7 @@ class FunctionDriver(Loop):
     def __init__(self, target: Objective, options: Options) -> None:
         super().__init__(options)
         shared = self._shared(target.regulariser)
-        oracle = target.oracle(shared["rng"])
+        oracle = target.oracle(shared["randomness"].generator)
         self._context = FunctionContext(
             target=target, oracle=oracle, assessor=Assessor(target, oracle, options.tol), **shared
         )

@@ -14,7 +14,7 @@ from fastopt.options import Options
 from fastopt.penalties.protocol import Regulariser
 from fastopt.progress import Progress
 from fastopt.result import History, Result
-from fastopt.solvers.base import BaseContext, BaseRun
+from fastopt.solvers.base import BaseContext, BaseRun, Randomness
 from fastopt.status import Status
 from fastopt.threads import busy
 
@@ -54,9 +54,9 @@ class Loop(abc.ABC):
 
     def _shared(self, penalty: Regulariser) -> dict[str, Any]:
         """What every kind of context holds."""
-        seconds, rng = self._options.max_seconds, np.random.default_rng(self._options.seed)
+        seconds, randomness = self._options.max_seconds, Randomness(self._options.seed)
         deadline = math.inf if seconds is None else self._began + seconds
-        return {"penalty": penalty, "tol": self._options.tol, "rng": rng, "deadline": deadline}
+        return {"penalty": penalty, "tol": self._options.tol, "randomness": randomness, "deadline": deadline}
 
     def _result_of(self, status: Status, coef: Floats, intercept: Any, **more: Any) -> Result:
         latest, history = self.latest, History(*np.array(self._entries).T)
@@ -111,8 +111,9 @@ class Loop(abc.ABC):
                 status = self._check(epoch)
                 error, forced_check = self.latest.error, max(2 * epoch, _FIRST_FORCED_CHECK)
                 calibration = (min(error, 1.0) / estimate if 0 < estimate < math.inf else 1.0) or 1.0
-            share = max(_digits(error) / max(_digits(context.tol), 1), epoch / max_epochs)
-            bar.show(run.name, share, f"epoch {epoch}" + f", error about {error:.0e}" * self._has_goal)
+            if bar.is_due():
+                share = max(_digits(error) / max(_digits(context.tol), 1), epoch / max_epochs)
+                bar.show(run.name, share, f"epoch {epoch}" + f", error about {error:.0e}" * self._has_goal)
             if checked and status is Status.RUNNING and epoch < max_epochs and not context.out_of_time():
                 yield status
         if status is Status.RUNNING and not checked:

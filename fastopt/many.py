@@ -314,7 +314,7 @@ def reweighted(problem: Problem, weights: ArrayLike) -> Problem:
 def backend_beside(shared: CpuBackend, problem: Problem) -> CpuBackend:
     """A back end for the problem, with as much of another's work on the columns as holds for it too."""
     if problem.samples.weights is shared.samples.weights:
-        return shared.with_samples(problem.samples)
+        return shared if problem.samples is shared.samples else shared.with_samples(problem.samples)
     backend = problem.backend(shared.threads)
     if problem.matrix is shared.matrix and problem.place == "cpu":
         backend.share_columns(shared)

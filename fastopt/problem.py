@@ -28,6 +28,8 @@ from fastopt.remote.recipes import gathered, is_remote, summed
 from fastopt.remote.vectors import RowVector, per_row
 from fastopt.threads import Threads
 
+_NO_PENALTY = Box()
+
 
 def _block_offset(offset: Any, score_shape: tuple[int, ...]) -> Floats:
     return checked_vector(offset, "offset", (len(offset), *score_shape))
@@ -125,7 +127,7 @@ class Problem:
     def _take_penalty(self, penalty: Penalty | None) -> None:
         check_penalty(penalty)
         self.penalty = penalty
-        bind = functools.partial((penalty or Box()).bind, self.n_features, width(self.loss))
+        bind = functools.partial((penalty or _NO_PENALTY).bind, self.n_features, width(self.loss))
         self.regulariser = bind(self._column_factors)
         # Only bounds are in the user's units.
         self._bounds = self.regulariser if self._column_factors is None else bind(None)
@@ -175,8 +177,9 @@ class Problem:
 
     def point_at(self, coef: ArrayLike, intercept: ArrayLike, name: str) -> Floats:
         """The feasible point nearest to a model in the user's units."""
-        w, b = np.split(self.unconstrained_point(coef, intercept, name), [self.n_features * width(self.loss)])
-        return np.concatenate([feasible(self.regulariser, w), b])
+        x, size = self.unconstrained_point(coef, intercept, name), self.n_features * width(self.loss)
+        x[:size] = feasible(self.regulariser, x[:size])
+        return x
 
     def unconstrained_point(self, coef: ArrayLike, intercept: ArrayLike, name: str) -> Floats:
         """The model itself, as a solver's point."""

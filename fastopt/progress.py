@@ -3,7 +3,7 @@
 import math
 import sys
 import time
-from typing import Any
+from typing import Any, cast
 
 _DELAY_SECONDS = 1.0
 
@@ -12,13 +12,18 @@ class Progress:
     """`wanted=None` means wherever a person is watching."""
 
     def __init__(self, wanted: bool | None) -> None:
-        watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-        delay = 0.0 if wanted else _DELAY_SECONDS if wanted is None and watched else math.inf
-        self._appears = time.perf_counter() + delay
-        self._bar: Any = None
+        self._wanted, self._bar = wanted, cast(Any, None)
+        self._appears = time.perf_counter() + (0.0 if wanted else _DELAY_SECONDS if wanted is None else math.inf)
+
+    def is_due(self) -> bool:
+        if time.perf_counter() < self._appears:
+            return False
+        if self._wanted is None:
+            self._wanted = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        return self._wanted
 
     def show(self, label: str, share: float, note: str) -> None:
-        if time.perf_counter() < self._appears:
+        if not self.is_due():
             return
         if self._bar is None:
             from tqdm import tqdm  # the plain bar works in notebooks too, with no widgets to install

@@ -60,16 +60,16 @@ class Separation:
     def __init__(self, backend: Any, penalty: Regulariser) -> None:
         self._backend = backend
         self._directions = open_directions(penalty, backend.n_coefficients)
-        self._tally = np.array([0, 1, 0])  # as for a loss that always has a minimum
+        self._tally = [0, 1, 0]  # as for a loss that always has a minimum
         if (backend.fit_intercept or self._directions is not None) and hasattr(backend.loss, "escape"):
             self._rows = lazily(_Rows, backend)
-            self._tally = summed(_Rows.tally, self._rows)
-        self.is_possible = self._directions is not None and bool(self._tally[::2].any())
+            self._tally = summed(_Rows.tally, self._rows).tolist()
+        self.is_possible = self._directions is not None and any(self._tally[::2])
 
     def by_intercept(self) -> str | None:
         if not self._backend.fit_intercept or self._backend.width > 1:
             return None
-        is_one_way = self._tally[::2].max() == self._tally.sum()
+        is_one_way = max(self._tally[::2]) == sum(self._tally)
         return "every row has the same label, or a count of 0" if is_one_way else None
 
     def by_travel(self, before: Floats, x: Floats) -> str | None:

@@ -29,14 +29,14 @@ def centred(matrix: AnyMatrix, weights: Floats, threads: Threads) -> AnyMatrix:
         n_counted, few = sum(counts.values()), _sampled_rows(matrix, weights, counts)
         columns, sample = _sample(few, np.arange(_SAMPLED_ROWS), n_counted)
     else:
-        counted = np.flatnonzero(weights)
+        counted = weights.nonzero()[0]
         n_counted, few = counted.size, matrix
         columns, sample = _sample(matrix, counted[_picks(n_counted)], n_counted)
-    lowest, highest = sample.min(axis=0).astype(np.float64), sample.max(axis=0).astype(np.float64)
+    lowest, highest = np.minimum.reduce(sample, 0, np.float64), np.maximum.reduce(sample, 0, np.float64)
     far = (highest < 2 * lowest) | (lowest > 2 * highest)
-    if far.any() and few.is_sparse:
+    if few.is_sparse and far.any():
         far &= matrix.transposed_times(np.sign(weights), threads, STORED)[columns] == n_counted
-    if not far.any():
+    if not np.count_nonzero(far):
         return matrix
     shifts = np.zeros(matrix.shape[1])
     shifts[columns[far]] = (lowest[far] + highest[far]) / 2
@@ -89,7 +89,7 @@ def _sample(matrix: Matrix, picks: Integers, n_counted: int) -> tuple[Integers, 
     if matrix.by_columns:
         columns = np.flatnonzero(np.diff(source.indptr) >= n_counted)
         return columns, source[picks][:, columns].toarray() if columns.size else np.empty((picks.size, 0))
-    positions = np.concatenate([np.arange(source.indptr[i], source.indptr[i + 1]) for i in picks])
+    positions = np.concatenate([*map(np.arange, source.indptr[picks].tolist(), source.indptr[picks + 1].tolist())])
     positions = positions[np.argsort(source.indices[positions], kind="stable")]
     indices = source.indices[positions]
     firsts = np.flatnonzero(indices[: 1 - picks.size] == indices[picks.size - 1 :])

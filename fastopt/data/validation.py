@@ -1,5 +1,7 @@
 """Turn the user's matrix into a checked one, or say what is wrong and where. The original is never written to."""
 
+import copy
+import functools
 from typing import Any, NoReturn
 
 import numpy as np
@@ -83,13 +85,21 @@ def compressed(X: Any, name: str) -> Any:
     if X.format not in ("csr", "csc"):
         X = X.tocsr()
     _check_pointers(X, X.shape[X.format == "csc"], name)
-    ours = (sp.csr_array if X.format == "csr" else sp.csc_array)(X.shape)
+    ours = copy.copy(_hollow(X.format, X.shape))
     index_type = X.indices.dtype if X.indices.dtype in _INDICES else np.dtype(np.int64)
     if max(*X.shape, X.indices.size) >= 2**31:
         index_type = np.dtype(np.int64)
     ours.data, ours.indptr = contiguous(np.ravel(X.data)), X.indptr.astype(index_type)
-    ours.indices = np.require(X.indices, index_type, ["C", "A"])
+    ours.indices = np.require(X.indices, index_type, "CA")
     return ours
+
+
+@functools.lru_cache(16)
+def _hollow(layout: str, shape: tuple[int, int]) -> Any:
+    """An array that lacks its buffers. SciPy takes longer to make one than a small solve takes over a pass."""
+    array = (sp.csr_array if layout == "csr" else sp.csc_array)(shape)
+    array.indptr = array.indices
+    return array
 
 
 def _check_pointers(X: Any, n_lines: int, name: str) -> None:

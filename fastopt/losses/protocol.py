@@ -151,8 +151,8 @@ def has_probabilities(loss: Loss) -> bool:
 
 def weighted_mean(values: Floats, weights: Floats) -> float:
     """Exact for a constant, which a plain weighted sum is not."""
-    pivot = values[np.argmax(weights)]
-    return float(pivot + np.sum(weights * (values - pivot)))
+    pivot = values[weights.argmax()]
+    return float(pivot + (weights * (values - pivot)).sum())
 
 
 def weighted_quantile(values: Floats, weights: Floats, level: float) -> float:

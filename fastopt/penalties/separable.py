@@ -13,6 +13,9 @@ from fastopt.jit import Floats, Integers, formula, frozen, inline, unsigned
 from fastopt.penalties.protocol import Penalty, Regulariser, everywhere
 
 _NO_TABLE = frozen(np.empty((0, 4)))
+# The usual settings need no checks, and all penalties share their arrays.
+_USUAL = {"factors": 1.0, "lower": -math.inf, "upper": math.inf}
+_USUAL_ARRAYS = {name: per_item(value, name) for name, value in _USUAL.items()}
 
 
 class _Ridge(NamedTuple):
@@ -105,7 +108,8 @@ class Separable(NamedTuple):
         return True
 
     def feasible(self, w: Floats) -> Floats:
-        return w if self.is_quadratic() else np.clip(w, *self.columns()[2:])
+        lower, upper = self.columns()[2:]
+        return w if everywhere((lower == -math.inf) & (upper == math.inf)) else np.clip(w, lower, upper)
 
     def reach(self, w: Floats) -> float:
         lower, upper = self.columns()[2:]
@@ -178,18 +182,19 @@ class ElasticNet(Penalty):
     def __post_init__(self) -> None:
         for name in ("l1", "l2"):
             self.__dict__[name] = checked_number(getattr(self, name), f"the {name} strength", 0, MAX_MAGNITUDE)
-        factors, lower, upper = (per_item(getattr(self, name), name) for name in ("factors", "lower", "upper"))
+        if all(type(given := getattr(self, name)) is float and given == usual for name, usual in _USUAL.items()):
+            self.__dict__.update(_USUAL_ARRAYS)
+            return
+        factors, lower, upper = (per_item(getattr(self, name), name) for name in _USUAL)
         require(factors >= 0, factors, "factors", "must not be negative or NaN")
         require(lower <= MAX_MAGNITUDE, lower, "lower", "must be a number or -inf")
         require(upper >= -MAX_MAGNITUDE, upper, "upper", "must be a number or inf")
         self.__dict__.update(factors=factors, lower=lower, upper=upper)
 
     def bind(self, n_features: int, width: int, column_factors: Floats | None) -> Separable:
-        factors, lower, upper = (
-            per_item(getattr(self, name), name, n_features) for name in ("factors", "lower", "upper")
-        )
-        if factors.ndim == lower.ndim == upper.ndim == 0 and factors == 1 and -lower == upper == math.inf:
+        if all(getattr(self, name) is usual for name, usual in _USUAL_ARRAYS.items()):
             return uniform(self.l1, self.l2)
+        factors, lower, upper = (per_item(getattr(self, name), name, n_features) for name in _USUAL)
         factors, lower, upper = np.broadcast_arrays(factors, lower, upper)
         require(lower <= upper, lower, "lower", "must not be above upper")
         held = factors > MAX_MAGNITUDE

@@ -1,6 +1,7 @@
 """What the driver asks of a solver."""
 
 import abc
+import functools
 import math
 import threading
 import time
@@ -25,17 +26,32 @@ CALL_COST = 50_000
 MAX_EPOCHS = 10_000
 
 
+@dataclass
+class Randomness:
+    """A solve's one generator. Seeding it would be a tenth of a small solve, and many draw nothing."""
+
+    seed: int | None
+
+    @functools.cached_property
+    def generator(self) -> np.random.Generator:
+        return np.random.default_rng(self.seed)
+
+
 @dataclass(kw_only=True)
 class BaseContext:
     """What all the runs of one solve share."""
 
     penalty: Regulariser
     tol: float
-    rng: np.random.Generator
+    randomness: Randomness
     max_epochs: int = MAX_EPOCHS
     deadline: float = math.inf
     cancelled: threading.Event | None = None  # how Ctrl-C reaches a solve on a helper thread
     objective: float = math.inf  # the last one certified
+
+    @property
+    def rng(self) -> np.random.Generator:
+        return self.randomness.generator
 
     def out_of_time(self) -> bool:
         return time.perf_counter() >= self.deadline or (self.cancelled is not None and self.cancelled.is_set())
