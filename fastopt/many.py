@@ -15,7 +15,6 @@ from fastopt.backends.cpu import CpuBackend
 from fastopt.certificate import Iterate
 from fastopt.checks import as_numbers, check_type, checked_vector, is_dask, normalised_weights, refuse_dask
 from fastopt.data.blocks import BlockMatrix
-from fastopt.data.predictions import by_block
 from fastopt.data.targets import MAX_REMOTE_CLASSES, shares_of
 from fastopt.driver import Driver, warn_of
 from fastopt.early_stopping import EarlyStopping
@@ -28,7 +27,7 @@ from fastopt.problem import Problem
 from fastopt.progress import Progress
 from fastopt.remote.recipes import is_remote, reduced
 from fastopt.remote.vectors import per_row
-from fastopt.result import Result, linear_scores
+from fastopt.result import Predictor, Result
 from fastopt.solvers.base import Solver
 from fastopt.threads import Threads
 
@@ -169,18 +168,18 @@ def _union(classes: NDArray[Any], others: NDArray[Any]) -> NDArray[Any]:
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class ManyResults:
+class ManyResults(Predictor):
     """One `Result` for each target. Arrays have the targets on their last axis."""
 
     results: tuple[Result, ...]
     classes: NDArray[Any] | None  # the labels of a one-against-rest fit
 
     @functools.cached_property
-    def coef(self) -> Floats:
+    def coef(self) -> Floats:  # type: ignore[override]
         return np.stack([result.coef for result in self.results], axis=1)
 
     @property
-    def intercept(self) -> Floats:
+    def intercept(self) -> Floats:  # type: ignore[override]
         return np.array([result.intercept for result in self.results])
 
     @property
@@ -206,22 +205,11 @@ class ManyResults:
     def __repr__(self) -> str:
         return f"<ManyResults: {len(self.results)} targets, converged={self.converged}>"
 
-    @by_block
-    def predict_scores(self, X: Any, offset: ArrayLike | None = None) -> Floats:
-        """X·coef + intercept + offset, with one offset for each row."""
+    def _check_input(self, X: Any) -> None:
         self.results[0].origin.check(X)
-        scores = linear_scores(X, self.coef, self.intercept)
-        return scores if offset is None else scores + checked_vector(offset, "offset", scores.shape[:1])[:, None]
 
-    @by_block
-    def predict(self, X: Any, offset: ArrayLike | None = None) -> NDArray[Any]:
-        """The label with the highest score, or for many outputs each one's prediction."""
-        return self.from_scores(self.predict_scores(X, offset))
-
-    @by_block
-    def predict_proba(self, X: Any, offset: ArrayLike | None = None) -> Floats:
-        """Each target's probability of its positive label; scaled to sum to one if they are one against the rest."""
-        return self.probabilities(self.predict_scores(X, offset))
+    def _offset_shape(self, scores: Floats) -> tuple[int, ...]:
+        return scores.shape[:1]
 
     def from_scores(self, scores: Floats) -> NDArray[Any]:
         if self.classes is not None:
@@ -229,6 +217,7 @@ class ManyResults:
         return np.stack([result.from_scores(z) for result, z in zip(self.results, scores.T, strict=True)], axis=1)
 
     def probabilities(self, scores: Floats) -> Floats:
+        """Scaled to sum to one if the targets are one against the rest."""
         if self.classes is not None:  # where every probability would underflow, only their ratios matter
             scores = scores - np.minimum(scores.max(axis=1, keepdims=True) + 100, 0)
         chances = self.results[0].probabilities(scores.ravel())[:, 1].reshape(scores.shape)

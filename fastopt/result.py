@@ -1,5 +1,6 @@
 """What a solve returns."""
 
+import abc
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -32,8 +33,47 @@ class History(NamedTuple):
     net_seconds: Floats = np.empty(0)  # without the checks and callbacks; empty in a result pickled by 0.1
 
 
+class Predictor(abc.ABC):
+    """The predictions of one linear model, or of one for each target."""
+
+    coef: Floats
+    intercept: Any
+
+    @abc.abstractmethod
+    def _check_input(self, X: Any) -> None: ...
+
+    @abc.abstractmethod
+    def from_scores(self, scores: Floats) -> NDArray[Any]: ...
+
+    @abc.abstractmethod
+    def probabilities(self, scores: Floats) -> Floats: ...
+
+    def _offset_shape(self, scores: Floats) -> tuple[int, ...]:
+        return scores.shape
+
+    @by_block
+    def predict_scores(self, X: Any, offset: ArrayLike | None = None) -> Floats:
+        """X·coef + intercept + offset. Many targets share one offset for each row."""
+        self._check_input(X)
+        scores = linear_scores(X, self.coef, self.intercept)
+        if offset is not None:
+            shape = self._offset_shape(scores)
+            np.add(scores.T, checked_vector(offset, "offset", shape).reshape(shape).T, out=scores.T)
+        return scores
+
+    @by_block
+    def predict(self, X: Any, offset: ArrayLike | None = None) -> NDArray[Any]:
+        """Labels, coded as they were in training; or for a regression the fitted mean or quantile."""
+        return self.from_scores(self.predict_scores(X, offset))
+
+    @by_block
+    def predict_proba(self, X: Any, offset: ArrayLike | None = None) -> Floats:
+        """The probability of each label, in the order of `classes`; or of each output's positive label."""
+        return self.probabilities(self.predict_scores(X, offset))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Result:
+class Result(Predictor):
     """A fitted linear model, or the minimiser of a function, and the proof of how good it is.
 
     `gap` is an upper bound on `objective` minus the optimum, or infinity where the penalty allows no such bound.
@@ -79,26 +119,10 @@ class Result:
     def without_dual(self) -> "Result":
         return replace(self, dual=None)
 
-    @by_block
-    def predict_scores(self, X: Any, offset: ArrayLike | None = None) -> Floats:
-        """X·coef + intercept + offset."""
+    def _check_input(self, X: Any) -> None:
         if self.loss is None:
             raise TypeError("this result is a function's minimiser, not a linear model, so it cannot predict")
         self.origin.check(X)
-        scores = linear_scores(X, self.coef, self.intercept)
-        return (
-            scores if offset is None else scores + checked_vector(offset, "offset", scores.shape).reshape(scores.shape)
-        )
-
-    @by_block
-    def predict(self, X: Any, offset: ArrayLike | None = None) -> NDArray[Any]:
-        """Labels, coded as they were in training; or for a regression the fitted mean or quantile."""
-        return self.from_scores(self.predict_scores(X, offset))
-
-    @by_block
-    def predict_proba(self, X: Any, offset: ArrayLike | None = None) -> Floats:
-        """The probability of each label, in the order of `classes`."""
-        return self.probabilities(self.predict_scores(X, offset))
 
     def from_scores(self, scores: Floats) -> NDArray[Any]:
         if self.classes is None:
