@@ -26,14 +26,10 @@ from fastopt.problem import Problem
 from fastopt.result import ConvergenceWarning, Result
 from fastopt.separation import Separation
 from fastopt.solvers import resolve_solver
-from fastopt.solvers.auto import Auto
 from fastopt.solvers.base import BaseRun, Context, FunctionContext, Solver
 from fastopt.status import Status
 from fastopt.streams import Stream, StreamDriver
 from fastopt.threads import Threads
-
-# How often `auto` may go on from the better point that a closer look found. A named solver must get there itself.
-_MAX_RESTARTS = 5
 
 
 def solve(
@@ -158,8 +154,8 @@ class Driver(Loop):
         """How to begin, and the default number of epochs. If `narrow`, then `reached` may lack the empty columns."""
         on_device = self._options.device == "cuda"
         self._settings = settings = resolve_solver(solver, self.problem, "cuda" if on_device else self.backend.place)
-        # A mirror map may tell the coefficients apart by their places, and no epochs must leave the start as it is.
-        narrow = narrow and settings.name != "mirror" and self._options.max_epochs != 0
+        # No epochs must leave the start as it is.
+        narrow = narrow and not settings.tells_columns_apart and self._options.max_epochs != 0
         if narrow and (narrowing := Narrowing.of(self.problem, self.backend)):
             self._narrowing, start = narrowing, narrowing.inward(start) if start else None
             self._work_on(narrowing.problem, narrowing.backend)
@@ -168,7 +164,7 @@ class Driver(Loop):
         if on_device:
             self._work_on(self.problem, on_gpu(self.backend, self.problem.regulariser))
             start = start and Iterate._make(part if part is None else self.backend.from_host(part) for part in start)
-        self._restarts_left = _MAX_RESTARTS * isinstance(settings, Auto)
+        self._restarts_left = settings.restarts
         return (
             lambda: settings.start(self._context, start or Iterate(self.problem.null_point(self.backend))),
             settings.default_epochs(self.problem.n_rows),

@@ -31,9 +31,7 @@ def resolve_solver(solver: str | Solver, problem: Problem | Objective, place: st
             return one.objection_to(problem)
         if place not in one.places:
             return f"to run on {' or '.join(one.places)}, not {place}"
-        if isinstance(one, Auto) and place != "cpu":
-            return one.objection_elsewhere(problem.loss, problem.regulariser)
-        return one.objection(problem.loss, problem.regulariser)
+        return (one.objection if place == "cpu" else one.objection_elsewhere)(problem.loss, problem.regulariser)
 
     if need := objection(solver := named_solver(solver)):
         able = [repr(name) for name, other in SOLVERS.items() if not objection(other)]
@@ -46,7 +44,7 @@ def resolve_solver(solver: str | Solver, problem: Problem | Objective, place: st
             f"{solver.name} needs {need}, so it cannot take {what} "
             f"with penalty={problem.penalty!r}" + f"; use solver={' or '.join(able)}" * bool(able)
         )
-    return solver.for_function(problem) if isinstance(solver, Auto) and isinstance(problem, Objective) else solver
+    return solver.for_function(problem) if isinstance(problem, Objective) else solver
 
 
 def named_solver(solver: str | Solver) -> Solver:

@@ -39,12 +39,12 @@ _CHEAP_GRAM = 2e7
 class Auto(InnerSolver):
     name = "auto"
     places = ("cpu", "cuda", "dask")
+    restarts = 5
 
     def objection(self, loss: Loss, penalty: Regulariser) -> str | None:
         return None
 
     def objection_elsewhere(self, loss: Loss, penalty: Regulariser) -> str | None:
-        """Where only whole passes can be made."""
         if is_smooth(loss) or isinstance(penalty, Separable) or is_coupled_set(penalty):
             return None
         return "data in this process for a loss with a kink under such a penalty"

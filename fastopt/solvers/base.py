@@ -131,6 +131,8 @@ class Solver(abc.ABC):
 
     name: ClassVar[str]
     places: ClassVar[tuple[str, ...]] = ("cpu",)  # the back ends that it runs on
+    tells_columns_apart: ClassVar[bool] = False  # by their places, so that empty ones cannot be left out
+    restarts: ClassVar[int] = 0  # how often it may go on from a better point that it did not find itself
 
     @abc.abstractmethod
     def objection(self, loss: Loss, penalty: Regulariser) -> str | None:
@@ -139,6 +141,14 @@ class Solver(abc.ABC):
     @abc.abstractmethod
     def start(self, context: Context, iterate: Iterate) -> BaseRun:
         """Begin at a feasible point, whose arrays the run must not write to."""
+
+    def objection_elsewhere(self, loss: Loss, penalty: Regulariser) -> str | None:
+        """`objection`, away from the CPU, where only whole passes can be made."""
+        return self.objection(loss, penalty)
+
+    def for_function(self, target: Objective) -> "Solver":
+        """What runs in its name on a user's function."""
+        return self
 
     def objection_to(self, target: Objective) -> str | None:
         """`objection`, for a user's function."""

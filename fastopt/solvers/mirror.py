@@ -97,6 +97,7 @@ class Mirror(Solver):
     """
 
     name = "mirror"
+    tells_columns_apart = True
     map: MirrorMap | None = None
     step: Step | None = None
     average: str = "auto"
