@@ -53,6 +53,9 @@ def run(capsys):
         ("-C 0.5 --no-intercept --solver saga:sampling=uniform", {"l2": 1 / 60, "intercept": False}),
         ("--penalty l1 --strength 0.02 --non-negative", {"l1": 0.02, "l2": 0, "lower": 0}),
         ("--penalty elasticnet --strength 0.1 --l1-ratio 0.2", {"l1": 0.02, "l2": 0.08}),
+        ("--penalty l1ball:0.5", {"l2": 0, "within": fo.L1Ball(0.5)}),
+        ("--penalty l2ball:0.3", {"l2": 0, "within": fo.L2Ball(0.3)}),
+        ("--penalty simplex", {"l2": 0, "within": fo.Simplex()}),
         ("--strength 0.1 --class-weights -2=3,4.0=0.5", {"l2": 0.1, "weights": np.where(POSITIVE, 0.5, 3)}),
         ("--loss squared --strength 0.1", {"loss": "squared", "l2": 0.1, "y": np.where(POSITIVE, 4.0, -2)}),
     ],
@@ -236,6 +239,14 @@ def test_hashed_features_take_memory_for_those_that_occur(run):
     np.testing.assert_allclose(scores, fo.load_model("narrow").predict_scores(X), atol=1e-3)
 
 
+def test_empty_columns_stay_where_they_can_take_up_a_simplex(run):
+    X = sp.csr_array(CASE.X)
+    fo.write_libsvm("wide.svm", sp.csr_array((X.data, X.indices * 5000, X.indptr), (120, 40_000)), CASE.y)
+    run("fit wide.svm -o model --penalty simplex:50 --tol 1e-4")
+    with_slack = CASE.but(X=sp.hstack([X, np.zeros((120, 1))], "csr"), l2=0, within=fo.Simplex(50))
+    assert fo.load_model("model").result.objective == pytest.approx(with_slack.optimum, rel=1e-4)
+
+
 def test_converted_data_gives_the_same_fit(run):
     np.savetxt("labels.txt", CASE.y)
     run("convert train.svm text.csr")
@@ -337,6 +348,11 @@ def test_first_order_solvers_fit_and_race(run, solver):
         ("fit train.svm --class-weights 4=0", 1, "at least two labels"),
         ("fit train.svm --penalty l1 --solver sag", 1, "sag needs an L2 penalty"),
         ("fit train.svm --penalty none --cv", 1, "no strength"),
+        ("fit train.svm --penalty simplex:2 -C 1", 1, "no strength"),
+        ("fit train.svm --penalty l1ball", 2, "needs one size"),
+        ("fit train.svm --penalty l2ball:-1", 2, "radius must be"),
+        ("fit train.svm --penalty l1:0.1", 2, "see --strength"),
+        ("fit train.svm --penalty l1ball:1 --non-negative", 1, "cannot be combined"),
         ("fit train.svm --tol -1e-3", 1, "tol must be at least 0"),
         ("fit X.npz", 1, "--labels"),
         ("fit X.npz --labels real.txt", 1, "look like measurements"),

@@ -7,16 +7,12 @@ from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from typing import Any
 
-import numpy as np
-
 from fastopt.cli.inputs import kind_of, reader_of
 from fastopt.data.blocks import BlockMatrix
-from fastopt.data.matrix import Matrix
 from fastopt.data.predictions import mapped
 from fastopt.files.dataset import Dataset, only_columns
 from fastopt.files.shards import BLOCK_BYTES, read_shards, shard_files
 from fastopt.jit import Integers
-from fastopt.remote.recipes import reduced
 
 
 def add_cluster_options(parser: Any) -> None:
@@ -65,11 +61,6 @@ def load_shards(arguments: argparse.Namespace) -> Dataset:
     return data
 
 
-def without_empty_columns(data: Dataset, X: BlockMatrix) -> tuple[Any, Any, Integers]:
-    columns = reduced(np.union1d, _columns_in, X)
-    X, y = BlockMatrix.of(mapped(functools.partial(only_columns, columns=columns), data.X), y=data.y)
-    return X, y, columns
-
-
-def _columns_in(matrix: Matrix) -> Integers:
-    return np.unique(matrix.source.indices)
+def blocks_on(columns: Integers, data: Dataset) -> tuple[Any, ...]:
+    """The matrix with only these columns, and its targets."""
+    return BlockMatrix.of(mapped(functools.partial(only_columns, columns=columns), data.X), y=data.y)

@@ -101,7 +101,8 @@ def _fit(arguments: argparse.Namespace, options: dict[str, Any]) -> int:
     loss, n_nonzero = loss_name(arguments.loss), int(np.count_nonzero(fit.coef))
     ending, ending_in_words = outcome(*model.results)
     facts |= {"loss": loss, **notes, **ending, "nonzeros": n_nonzero, **seconds, "model": arguments.output}
-    penalty = "no penalty" if strength is None else f"{arguments.penalty} penalty of strength {strength:.6g}"
+    penalty = "no penalty" if arguments.penalty == "none" else f"coefficients in {arguments.penalty}"
+    penalty = penalty if strength is None else f"{arguments.penalty} penalty of strength {strength:.6g}"
     lines |= {"problem": f"{loss} loss, {penalty}", **ending_in_words}
     lines["solver"] += f", {seconds['fit_seconds']:.2f} s"
     kept = f"saved to {label_text(arguments.output)}" if arguments.output else "not saved (use -o MODEL)"

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastopt.checks import MAX_MAGNITUDE, checked_number, checked_vector, is_dask, normalised_weights
-from fastopt.cli.cluster import without_empty_columns
+from fastopt.cli.cluster import blocks_on
 from fastopt.cli.inputs import as_numeric, classes_in, read_column, value_of
 from fastopt.cli.output import label_text
 from fastopt.data.blocks import BlockMatrix
@@ -18,15 +18,16 @@ from fastopt.jit import Floats, Integers
 from fastopt.losses import LOSSES, loss_name, resolve_loss
 from fastopt.losses.protocol import Loss, Targets, targets
 from fastopt.many import OneVsRest, coded_labels
-from fastopt.penalties import L1, L2, Box, ElasticNet, Penalty
+from fastopt.narrowing import columns_worth_keeping
+from fastopt.penalties import L1, L2, Box, ElasticNet, L1Ball, L2Ball, Penalty, Simplex
 from fastopt.problem import Problem
 from fastopt.remote.recipes import is_remote
 from fastopt.remote.vectors import looked_up, masses_of
 from fastopt.solvers import SOLVERS
 from fastopt.solvers.base import Solver
 
-# Up to this width, empty columns cost too little to be worth leaving out.
-_NARROW = 1 << 16
+_WITH_STRENGTH = ("l2", "l1", "elasticnet")
+_SETS = {"l1ball": L1Ball, "l2ball": L2Ball, "simplex": Simplex}
 SOLVER_HELP = f"{', '.join(SOLVERS)}; with settings as in svrg:step=0.1,sampling=importance"
 
 
@@ -46,7 +47,10 @@ def add_problem_options(parser: Any) -> Any:
         help=f"{', '.join(LOSSES)}; with a parameter as in quantile:0.9. A two-class loss fits more labels one against "
         "the rest (default: %(default)s)",
     )  # fmt: skip
-    group.add_argument("--penalty", choices=("l2", "l1", "elasticnet", "none"), default="l2", help="default: l2")
+    group.add_argument(
+        "--penalty", type=parse_penalty, default="l2",
+        help="l2, l1, elasticnet, none, or a constraint: l1ball:RADIUS, l2ball:RADIUS, simplex[:TOTAL] (default: l2)",
+    )  # fmt: skip
     strength = group.add_mutually_exclusive_group()
     strength.add_argument("--strength", type=float, metavar="A", help="A|w|^2/2, or A|w|_1 (default: that of -C 1)")
     strength.add_argument("-C", type=float, help="as in LIBLINEAR: a strength of 1/(C * the sum of the weights)")
@@ -80,6 +84,24 @@ def parse_loss(text: str) -> Loss:
         raise argparse.ArgumentTypeError(str(fault)) from None
 
 
+def parse_penalty(text: str) -> str:
+    _constraint(text)
+    return text
+
+
+def _constraint(text: str) -> Penalty | None:
+    """The set that this names, or None for another penalty."""
+    kind, sizes = _parse(text, dict.fromkeys((*_WITH_STRENGTH, "none")) | _SETS, "penalty")
+    if kind is None and ":" in text:
+        raise argparse.ArgumentTypeError(f"{text!r} has a parameter, which only a constraint takes; see --strength")
+    if kind and len(sizes) != 1 and (sizes or kind is not Simplex):
+        raise argparse.ArgumentTypeError(f"{text!r} needs one size, as in {text.partition(':')[0]}:2.5")
+    try:
+        return kind and kind(*map(_value, sizes))
+    except (TypeError, ValueError) as fault:
+        raise argparse.ArgumentTypeError(str(fault)) from None
+
+
 def parse_solver(text: str) -> Solver:
     solver, pairs = _parse(text, SOLVERS, "solver")
     settings = {name: _value(value) for name, _, value in (pair.partition("=") for pair in pairs)}
@@ -94,24 +116,23 @@ def parse_solver(text: str) -> Solver:
 
 def check_penalty_options(arguments: argparse.Namespace) -> None:
     given = [arguments.strength, arguments.C, getattr(arguments, "cv", None)]
-    if arguments.penalty == "none" and any(option is not None for option in given):
-        raise ValueError("--penalty none has no strength to set or choose")
+    if arguments.penalty not in _WITH_STRENGTH and any(option is not None for option in given):
+        raise ValueError(f"--penalty {arguments.penalty} has no strength to set or choose")
+    if arguments.non_negative and isinstance(_constraint(arguments.penalty), L1Ball | L2Ball):
+        raise ValueError(f"--non-negative cannot be combined with --penalty {arguments.penalty}")
     if arguments.penalty != "elasticnet" and arguments.l1_ratio is not None:
         raise ValueError("--l1-ratio needs --penalty elasticnet")
 
 
 def setting_of(arguments: argparse.Namespace, data: Dataset) -> Setting:
     y: NDArray[Any]
-    (X, y), loss, classes, columns = data, arguments.loss, None, None
+    (X, y), loss, classes = data, arguments.loss, None
     if is_dask(X):
         X, y = BlockMatrix.of(X, y=y)
     if not (n_entries := X.n_entries if is_remote(X) else X.nnz):
         raise ValueError(f"{arguments.data} has labels but no features")
-    if X.shape[1] > max(n_entries, _NARROW):  # hashed features, most of which never occur
-        if is_remote(X):
-            X, y, columns = without_empty_columns(data, X)
-        else:
-            X = only_columns(X := canonical_rows(X), columns := np.unique(X.indices))
+    if (columns := columns_worth_keeping(X, _penalty(arguments, 1.0))) is not None:  # as of hashed features
+        X, y = blocks_on(columns, data) if is_remote(X) else (only_columns(canonical_rows(X), columns), y)
     weights = X.ones() if is_remote(X) else np.ones(y.size)
     if arguments.weights:
         column = as_numeric(read_column(arguments.weights, y.size), arguments.weights)
@@ -129,7 +150,8 @@ def setting_of(arguments: argparse.Namespace, data: Dataset) -> Setting:
     options = {"fit_intercept": not arguments.no_intercept, "standardize": arguments.standardize}
     kind = OneVsRest if targets(loss) is Targets.SIGNS and len(classes) > 2 else Problem  # type: ignore[arg-type]
     problem = kind(X, y, loss, _penalty(arguments, strength), sample_weight=weights, **options)
-    return Setting(problem, classes, columns, None if arguments.penalty == "none" else float(strength), n_entries)
+    strength = float(strength) if arguments.penalty in _WITH_STRENGTH else None
+    return Setting(problem, classes, columns, strength, n_entries)
 
 
 def l1_share(arguments: argparse.Namespace) -> float:
@@ -139,8 +161,8 @@ def l1_share(arguments: argparse.Namespace) -> float:
 
 def _penalty(arguments: argparse.Namespace, strength: float) -> Penalty | None:
     bounds = {"lower": 0.0} if arguments.non_negative else {}
-    if arguments.penalty == "none":
-        return Box(**bounds) if bounds else None
+    if arguments.penalty not in _WITH_STRENGTH:
+        return _constraint(arguments.penalty) or (Box(**bounds) if bounds else None)
     strength, share = checked_number(strength, "--strength", 0, MAX_MAGNITUDE), l1_share(arguments)
     if 0 < share < 1:
         return ElasticNet(l1=strength * share, l2=strength * (1 - share), **bounds)

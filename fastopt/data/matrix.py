@@ -30,7 +30,7 @@ _LINE_OVERHEAD = 4
 # Dense tiles do about this many multiply-adds in the time of a sparse one.
 TILE_SPEEDUP = 8
 # Vectors this short cost next to nothing, however much of them is unused.
-_FEW_COLUMNS = 1 << 15
+FEW_COLUMNS = 1 << 15
 
 
 @kernel
@@ -145,7 +145,7 @@ class Matrix:
     def without_empty_columns(self) -> "tuple[Matrix, Integers] | None":
         """The same values under new column numbers, and the old ones; or None if that would save little."""
         source, n_columns = self.source, self.shape[1]
-        if not self.is_sparse or n_columns < max(self.n_entries / 4, _FEW_COLUMNS) or self.is_on_disk:
+        if not self.is_sparse or n_columns < max(self.n_entries / 4, FEW_COLUMNS) or self.is_on_disk:
             return None
         is_held = np.diff(source.indptr) > 0 if self.by_columns else np.zeros(n_columns, bool)
         if not self.by_columns:
