@@ -179,7 +179,7 @@ class ManyResults(Predictor):
         return np.stack([result.coef for result in self.results], axis=1)
 
     @property
-    def intercept(self) -> Floats:  # type: ignore[override]
+    def intercept(self) -> Floats:
         return np.array([result.intercept for result in self.results])
 
     @property

@@ -90,7 +90,7 @@ def compressed(X: Any, name: str) -> Any:
     if max(*X.shape, X.indices.size) >= 2**31:
         index_type = np.dtype(np.int64)
     ours.data, ours.indptr = contiguous(np.ravel(X.data)), X.indptr.astype(index_type)
-    ours.indices = np.require(X.indices, index_type, "CA")
+    ours.indices = np.require(X.indices, index_type, ["C", "A"])
     return ours
 
 

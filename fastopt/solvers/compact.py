@@ -10,6 +10,7 @@ import numpy as np
 
 from fastopt.certificate import Certificate, Iterate
 from fastopt.data.matrix import Matrix
+from fastopt.jit import Floats
 from fastopt.losses.envelope import Envelope
 from fastopt.losses.protocol import Loss, has_constant_curvature, is_smooth, width
 from fastopt.penalties.protocol import Regulariser, everywhere, is_quadratic, open_directions
@@ -55,8 +56,11 @@ class CompactRun(CpuRun):
         self._watch, self.passes = StallWatch(), 1.0
         self._is_smooth = is_smooth(backend.loss)
         self._is_plain = self._is_smooth and is_quadratic(self.penalty)
-        self._loss_stiffness, self._penalty_stiffness = _LOSS_STIFFNESS, _PENALTY_STIFFNESS if self._is_smooth else 3.0
+        self._loss_stiffness, self._penalty_stiffness = _LOSS_STIFFNESS, _PENALTY_STIFFNESS
+        if not self._is_smooth:  # such a loss is flat on most rows
+            self._penalty_stiffness /= 100
         self._dual = 0.0 if iterate.dual is None else iterate.dual
+        self._shift: float | Floats = 0.0  # of the scores, which carries the dual values into the next round
         self._space: steps.Space | None = None  # a start that meets the tolerance needs none
 
     def _new_space(self) -> steps.Space:
@@ -69,7 +73,6 @@ class CompactRun(CpuRun):
             pulls = -start.gradient[: len(columns)] - table[steps.L2] * table[steps.POINT]
             table[steps.MULTIPLIER] = np.minimum(np.maximum(pulls, -table[steps.L1]), table[steps.L1])
         scaled, curved, square = np.empty_like(columns), np.empty(columns.shape[1], np.intp), (len(columns),) * 2
-        self._shift = 0.0
         return steps.Space(columns, scaled, curved, np.zeros(square), np.empty(square), rows, table)
 
     def step(self) -> float:
