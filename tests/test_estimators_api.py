@@ -144,7 +144,8 @@ def test_what_cannot_be_honoured_is_refused(estimator, message):
     [
         ({"solver": "lbfgs"}, "newton"),
         ({"solver": "newton-cholesky"}, "newton"),
-        ({"solver": "liblinear", "penalty": "l1"}, "cd"),
+        ({"solver": "liblinear", "penalty": "l1"}, "newton"),
+        ({"solver": "liblinear", "penalty": "l1", "dual": False}, "cd"),
         ({"solver": "liblinear", "dual": True}, "sdca"),
         ({"solver": "saga", "l1_ratio": 0.5}, "saga"),
     ],
