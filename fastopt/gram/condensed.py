@@ -15,7 +15,7 @@ from fastopt.threads import Threads
 _BLOCK_ENTRIES = 1 << 17
 _SAMPLED_ROWS = 64
 _TARGETS_AT_ONCE = 128
-_CHEAP_WORK = 3e7
+_CHEAP_WORK = 3e6
 
 
 def is_tall(matrix: Matrix) -> bool:

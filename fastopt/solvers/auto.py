@@ -59,11 +59,12 @@ class Auto(InnerSolver):
             # No other solver runs inside on such a penalty, so any kind of run will do.
             return cast(Run, (FISTA() if is_smooth(context.backend.loss) else Subgradient()).start(context, iterate))
         second_order = Newton() if is_quadratic(context.penalty) else CD()
-        if is_compact(context.cpu.matrix, context.backend.loss, context.penalty):
-            return _BackedRun(CompactRun(context, iterate), second_order)
+        is_small = is_compact(context.cpu.matrix, context.backend.loss, context.penalty)
         z = context.backend.scores(iterate.x) if iterate.scores is None else iterate.scores
-        iterate = iterate._replace(scores=z)
-        if not _suits_dual_ascent(context, z):
+        iterate = Iterate(iterate.x, z, *iterate[2:])
+        if (is_small and _is_tiny(context)) or not _suits_dual_ascent(context, z):
+            if is_small:
+                return _BackedRun(CompactRun(context, iterate), second_order)
             return second_order.start(context, iterate)
         if not is_quadratic(context.penalty):
             iterate = (opening := context.certify(iterate)).at
