@@ -1,6 +1,7 @@
 """What the driver asks of a solver."""
 
 import abc
+import functools
 import math
 import threading
 import time
@@ -25,17 +26,32 @@ CALL_COST = 50_000
 MAX_EPOCHS = 10_000
 
 
+@dataclass
+class Randomness:
+    """A solve's one generator. Seeding it would be a tenth of a small solve, and many draw nothing."""
+
+    seed: int | None
+
+    @functools.cached_property
+    def generator(self) -> np.random.Generator:
+        return np.random.default_rng(self.seed)
+
+
 @dataclass(kw_only=True)
 class BaseContext:
     """What all the runs of one solve share."""
 
     penalty: Regulariser
     tol: float
-    rng: np.random.Generator
+    randomness: Randomness
     max_epochs: int = MAX_EPOCHS
     deadline: float = math.inf
     cancelled: threading.Event | None = None  # how Ctrl-C reaches a solve on a helper thread
     objective: float = math.inf  # the last one certified
+
+    @property
+    def rng(self) -> np.random.Generator:
+        return self.randomness.generator
 
     def out_of_time(self) -> bool:
         return time.perf_counter() >= self.deadline or (self.cancelled is not None and self.cancelled.is_set())
@@ -115,6 +131,8 @@ class Solver(abc.ABC):
 
     name: ClassVar[str]
     places: ClassVar[tuple[str, ...]] = ("cpu",)  # the back ends that it runs on
+    tells_columns_apart: ClassVar[bool] = False  # by their places, so that empty ones cannot be left out
+    restarts: ClassVar[int] = 0  # how often it may go on from a better point that it did not find itself
 
     @abc.abstractmethod
     def objection(self, loss: Loss, penalty: Regulariser) -> str | None:
@@ -123,6 +141,14 @@ class Solver(abc.ABC):
     @abc.abstractmethod
     def start(self, context: Context, iterate: Iterate) -> BaseRun:
         """Begin at a feasible point, whose arrays the run must not write to."""
+
+    def objection_elsewhere(self, loss: Loss, penalty: Regulariser) -> str | None:
+        """`objection`, away from the CPU, where only whole passes can be made."""
+        return self.objection(loss, penalty)
+
+    def for_function(self, target: Objective) -> "Solver":
+        """What runs in its name on a user's function."""
+        return self
 
     def objection_to(self, target: Objective) -> str | None:
         """`objection`, for a user's function."""
