@@ -1,6 +1,6 @@
 """Choose a solver from cheap facts about the problem, and change it if progress is poor.
 
-The second-order solvers, `newton` and `cd`, cope with anything. Dual ascent is tried first where it is usually faster.
+The second-order solvers, `newton` and `cd`, cope with anything. `sdca` and `pdhg` go first where usually faster.
 Away from the CPU every pass has a high fixed cost, and `newton` takes the fewest. docs/solvers.md has the rules.
 """
 
@@ -10,7 +10,7 @@ from typing import cast
 
 import numpy as np
 
-from fastopt.certificate import Certificate, Iterate, l1_reach
+from fastopt.certificate import Iterate, l1_reach
 from fastopt.jit import Floats
 from fastopt.losses.protocol import Loss, has_constant_curvature, is_smooth
 from fastopt.objectives import FiniteSum, Objective
@@ -21,7 +21,10 @@ from fastopt.solvers.cd import CD
 from fastopt.solvers.compact import CompactRun, is_compact
 from fastopt.solvers.descent import FISTA
 from fastopt.solvers.newton import Newton
+from fastopt.solvers.pdhg import PDHG
+from fastopt.solvers.preconditioners import Cholesky
 from fastopt.solvers.relaxation import RelaxationRun
+from fastopt.solvers.relay import Plan, Relay
 from fastopt.solvers.sdca import SDCA
 from fastopt.solvers.sgd import SGD
 from fastopt.solvers.subgradient import Subgradient
@@ -33,6 +36,8 @@ _LONG_ROW = 20
 _WINDOW = 6
 # Up to so many multiply-adds, a few Newton steps cost less than a few epochs.
 _CHEAP_GRAM = 2e7
+# About how many direct solves the second-order solvers take over a kink.
+_DIRECT_SOLVES = 300
 
 
 @dataclass(frozen=True)
@@ -58,19 +63,16 @@ class Auto(InnerSolver):
         if not is_local or is_opaque(context.penalty):
             # No other solver runs inside on such a penalty, so any kind of run will do.
             return cast(Run, (FISTA() if is_smooth(context.backend.loss) else Subgradient()).start(context, iterate))
-        second_order = Newton() if is_quadratic(context.penalty) else CD()
         is_small = is_compact(context.cpu.matrix, context.backend.loss, context.penalty)
         z = context.backend.scores(iterate.x) if iterate.scores is None else iterate.scores
         iterate = Iterate(iterate.x, z, *iterate[2:])
         if (is_small and _is_tiny(context)) or not _suits_dual_ascent(context, z):
-            if is_small:
-                return _BackedRun(CompactRun(context, iterate), second_order)
-            return second_order.start(context, iterate)
+            return Relay((_compact_first if is_small else _whole_passes)(context, iterate))
         if not is_quadratic(context.penalty):
             iterate = (opening := context.certify(iterate)).at
             if l1_reach(context.penalty, opening.gradient[:-1]) > 0.01:  # few columns will matter
-                return second_order.start(context, iterate)
-        return _WatchedRun(context, iterate, second_order)
+                return Relay(_whole_passes(context, iterate))
+        return Relay(_dual_ascent_first(context, iterate))
 
     def objection_to(self, target: Objective) -> str | None:
         return None
@@ -108,69 +110,81 @@ def _suits_dual_ascent(context: Context, z: Floats) -> bool:
     # How strongly rows disturb each other, which is about the number of epochs that a digit of accuracy takes.
     mean_norm = backend.mean_row_norm()
     coupling = backend.typical_curvature(z) * mean_norm / (np.min(ridge(context.penalty)) * backend.n_rows)
+    if not smooth and _may_suit_pdhg(context):
+        return coupling <= 2.5 and row_length >= _LONG_ROW
     return coupling <= (2.5 if smooth else 10 if row_length > _LONG_ROW / 2 else 1.5)
 
 
-class _BackedRun(Run):
-    """A run, and if that stalls, another solver from where it got to."""
-
-    def __init__(self, first: Run, fallback: InnerSolver) -> None:
-        super().__init__(first.name, first.context)
-        self._run = self._first = first
-        self._fallback, self.passes = fallback, first.passes
-
-    def step(self) -> float:
-        return self.leap(1, 0.0)[1]
-
-    def leap(self, most: int, goal: float) -> tuple[int, float]:
-        if self._run is self._first and self._first.stalled:
-            self._run = self._fallback.start(self.context, self._first.certificate().at._replace(gradient=None))
-            self._run.passes += self._first.passes
-        n_epochs, estimate = (run := self._run).leap(most, goal)
-        self.name, self.passes, self.stalled = run.name, run.passes, run.stalled and run is not self._first
-        return n_epochs, estimate
-
-    def certificate(self) -> Certificate:
-        return self._run.certificate()
+def _second_order(context: Context) -> InnerSolver:
+    return Newton() if is_quadratic(context.penalty) else CD()
 
 
-class _WatchedRun(Run):
-    """Dual ascent, until its rate says that it would take longer than starting a second-order solver from there."""
+def _may_suit_pdhg(context: Context) -> bool:
+    """With a kink, the second-order solvers depend on direct solves, which are dear beside a sparse pass."""
+    backend = context.cpu
+    if is_smooth(backend.loss) or not backend.matrix.is_sparse or PDHG().objection(backend.loss, context.penalty):
+        return False
+    return _is_dear(context, backend.n_features)
 
-    def __init__(self, context: Context, iterate: Iterate, fallback: InnerSolver) -> None:
-        self._ascent = SDCA().start(context, iterate)
-        self._run: Run = self._ascent
-        super().__init__(self._run.name, context)
-        self._start, self._fallback = iterate, fallback
-        self._trail: list[tuple[float, float]] | None = []
-        self._passes_before = self._effort = 0.0
-        self._least_error = math.inf
 
-    def step(self) -> float:
-        if self._trail is not None and self._is_slow(self._trail):
-            reached, start = self._run.certificate(), self.context.certify(self._start)
-            better = reached if reached.objective < start.objective else start
-            self._passes_before, self._trail = self._run.passes, None
-            self._run = self._fallback.start(self.context, Iterate(better.x, better.scores, reached.dual))
-        estimate = self._run.step()
-        passes = self._passes_before + self._run.passes
-        self._effort += min(passes - self.passes, 2)  # an epoch has more passes only where they cost next to nothing
-        self.name, self.stalled, self.passes = self._run.name, self._run.stalled, passes
-        if self._trail is not None:
-            # Near an exact fit the relative gap stays at 1 while the objective falls, so the rate is the gap's own.
-            least_gap = min(self._ascent.rough_gap, self._trail[-1][1] if self._trail else math.inf)
-            self._trail.append((self._effort, least_gap))
-            self._least_error = min(estimate, self._least_error)
-        return estimate
+def _is_dear(context: Context, n_free: int) -> bool:
+    return _direct_passes(context, n_free) > 0.3
 
-    def _is_slow(self, trail: list[tuple[float, float]]) -> bool:
-        """Judged on the latter half of the run, against what the fallback typically takes."""
-        patience = 100 if is_smooth(self.backend.loss) or _is_tiny(self.context) else 1000
-        if len(trail) < 2 * _WINDOW or self._effort < patience / 8:
-            return False
-        (earlier, was), (now, gap) = trail[len(trail) // 2], trail[-1]
-        digits_left, digits_gained = np.log10([self._least_error / max(self.context.tol, 1e-16), np.divide(was, gap)])
-        return not max(digits_left, 1) * (now - earlier) < patience * digits_gained
 
-    def certificate(self) -> Certificate:
-        return self._run.certificate()
+def _direct_passes(context: Context, n_free: int) -> float:
+    """What a direct solve for so many coefficients costs."""
+    return Cholesky.cost(n_free) / (context.backend.n_entries + 10 * CALL_COST)
+
+
+def _n_free(run: Run) -> int:
+    return int(np.count_nonzero(run.certificate().x))
+
+
+def _compact_first(context: Context, iterate: Iterate) -> Plan:
+    run = CompactRun(context, iterate)
+    while not run.stalled:
+        yield run
+    return _second_order(context).start(context, run.certificate().at._replace(gradient=None))
+
+
+def _whole_passes(context: Context, iterate: Iterate) -> Plan:
+    """The second-order solver, but `pdhg` from when many coefficients are free and for as long as it gets on."""
+    if not _may_suit_pdhg(context):
+        return _second_order(context).start(context, iterate)
+    if not is_quadratic(context.penalty) and not _is_dear(context, iterate.x.nonzero()[0].size):
+        run = CD().start(context, iterate)
+        while not run.stalled and not _is_dear(context, _n_free(run)):
+            yield run
+        if run.stalled:
+            return run
+        iterate = run.certificate().at
+    run = PDHG().start(context, iterate)
+    while not run.stalled and run.passes < _DIRECT_SOLVES * max(_direct_passes(context, _n_free(run)), 10):
+        yield run
+    return _second_order(context).start(context, run.certificate().at)
+
+
+def _dual_ascent_first(context: Context, iterate: Iterate) -> Plan:
+    """Until its rate says that it would take longer than starting another solver from there."""
+    is_quick = is_smooth(context.backend.loss) or _is_tiny(context)
+    patience = 100 if is_quick else 200 if _may_suit_pdhg(context) else 1000
+    run, effort, least_error = SDCA().start(context, iterate), 0.0, math.inf
+    trail: list[tuple[float, float]] = []
+    while not _is_slow(trail, least_error / max(context.tol, 1e-16), patience):
+        passes = run.passes
+        least_error = min((yield run), least_error)
+        effort += min(run.passes - passes, 2)  # an epoch has more passes only where they cost next to nothing
+        # Near an exact fit the relative gap stays at 1 while the objective falls, so the rate is the gap's own.
+        trail.append((effort, min(run.rough_gap, trail[-1][1] if trail else math.inf)))
+    reached, start = run.certificate(), context.certify(iterate)
+    better = reached if reached.objective < start.objective else start
+    return (yield from _whole_passes(context, Iterate(better.x, better.scores, reached.dual)))
+
+
+def _is_slow(trail: list[tuple[float, float]], factor_left: float, patience: float) -> bool:
+    """Judged on the latter half of a run's efforts and gaps, against the passes that its successor typically takes."""
+    if len(trail) < 2 * _WINDOW or trail[-1][0] < patience / 8:
+        return False
+    (earlier, was), (now, gap) = trail[len(trail) // 2], trail[-1]
+    digits_left, digits_gained = np.log10([factor_left, np.divide(was, gap)])
+    return not max(digits_left, 1) * (now - earlier) < patience * digits_gained

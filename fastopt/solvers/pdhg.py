@@ -6,7 +6,7 @@ those that would stay there if their scores and slopes moved several times as fa
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,11 +17,10 @@ from fastopt.jit import Floats, frozen, kernel
 from fastopt.losses.protocol import Loss, dual_step
 from fastopt.penalties.protocol import Regulariser, minimiser
 from fastopt.solvers.base import CALL_COST, Context, CpuRun, InnerSolver, StallWatch
+from fastopt.solvers.faces import Mask
 from fastopt.solvers.primal_dual import Block, step_cost
 from fastopt.solvers.sdca import SDCA
 from fastopt.vectors import dot
-
-Mask = Any
 
 # An anchor is kept for at least so many steps, and at most this share of those that went before it.
 _FIRST_STEPS, _GROWTH = 10, 0.3
@@ -31,6 +30,15 @@ _EPOCH = 20
 _MARGIN = 2.5
 # A block is copied only if that leaves at most this share of the work.
 _WORTH_COPYING = 0.65
+
+
+class _Point(NamedTuple):
+    """The certificate's dual values are shrunk off their kinks to balance the intercept, and these are not."""
+
+    x: Floats
+    scores: Floats
+    dual: Floats
+    gradient: Floats
 
 
 @kernel
@@ -66,8 +74,7 @@ class PdhgRun(CpuRun):
         backend, self._watch = self.backend, StallWatch()
         self._latest = opening = context.certify(iterate)
         u = np.zeros_like(opening.scores) if iterate.dual is None else iterate.dual
-        # The certificate's dual values are shrunk off their kinks to balance the intercept, so these are kept apart.
-        self._at = self._anchor = Iterate(opening.x, opening.scores, u, backend.gradient(u))
+        self._at = self._anchor = _Point(opening.x, opening.scores, u, backend.gradient(u))
         self._squares = np.where(backend.spreads() > 0, backend.spreads() ** 2, 1.0)
         self._counts = backend.columns().lengths(np.arange(backend.n_features))
         self._whole_cost = step_cost(backend.n_entries, backend.n_rows, backend.n_features)
@@ -89,7 +96,7 @@ class PdhgRun(CpuRun):
                 break
         x, u = self._block.reached()
         z, gradient = backend.scores(x), self._at.gradient + backend.gradient(u - self._at.dual)
-        self._at, self._latest = Iterate(x, z, u, gradient), self.context.certify(Iterate(x, z, u))
+        self._at, self._latest = _Point(x, z, u, gradient), self.context.certify(Iterate(x, z, u))
         self.passes += 1.5 + spent / self._whole_cost
         has_missed = not self._holds(*self._restless(np.zeros(z.size), np.zeros(backend.n_features)))
         if has_missed or self._is_due():
@@ -113,7 +120,7 @@ class PdhgRun(CpuRun):
         )  # fmt: skip
         return rows & (backend.samples.weights > 0), columns
 
-    def _margins(self, moves: Iterate, has_missed: bool) -> tuple[Floats, Floats]:
+    def _margins(self, moves: _Point, has_missed: bool) -> tuple[Floats, Floats]:
         """For each score and slope. A slope's grows with its column's size on the rows whose dual values moved."""
         backend, slope_moves, moved = self.backend, np.abs(moves.gradient[:-1]), (moves.dual != 0).astype(np.float64)
         sizes = np.sqrt(backend.column_sums(backend.weighted(moved), Squares())[:-1])
@@ -125,8 +132,8 @@ class PdhgRun(CpuRun):
         return _MARGIN * (of_scores + np.abs(moves.scores)), _MARGIN * (of_slopes * sizes + slope_moves)
 
     def _cost(self, rows: Mask, columns: Mask) -> int:
-        n_rows = np.count_nonzero(rows)
-        return step_cost(int(self._counts[columns].sum() * (n_rows / rows.size)), n_rows, np.count_nonzero(columns))
+        n_rows, counts = int(np.count_nonzero(rows)), self._counts[columns]
+        return step_cost(int(counts.sum() * (n_rows / rows.size)), n_rows, counts.size)
 
     def _work_on(self, rows: Mask, columns: Mask) -> None:
         backend, chosen = self.backend, np.flatnonzero(columns)
@@ -139,7 +146,7 @@ class PdhgRun(CpuRun):
 
     def _restart(self, has_missed: bool) -> None:
         matrix = self.backend.matrix
-        moves = Iterate._make(now - was for now, was in zip(self._at, self._anchor, strict=True))
+        moves = _Point._make(now - was for now, was in zip(self._at, self._anchor, strict=True))
         rows, columns = self._restless(*self._margins(moves, has_missed))
         room = on_disk.memory_limit() / 4 / matrix.entry_bytes if matrix.is_on_disk else math.inf
         most = min(room, _WORTH_COPYING * self._whole_cost)
@@ -154,7 +161,7 @@ class PdhgRun(CpuRun):
         self._block.anchor(*self._at, length, self._balance)
         self._anchor, self._next_restart = self._at, self._n_steps + max(_FIRST_STEPS, int(_GROWTH * self._n_steps))
 
-    def _rebalance(self, moves: Iterate) -> None:
+    def _rebalance(self, moves: _Point) -> None:
         """Steps are best in proportion to the distances to go, of which the last ones are a noisy guess."""
         primal, dual = self._block.distances(moves.x, moves.dual)
         # Under an L2 penalty the point may only be following the dual values, so they are not slowed while they lag.

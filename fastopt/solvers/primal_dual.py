@@ -19,8 +19,8 @@ from fastopt.penalties.protocol import Regulariser, minimiser, restricted
 from fastopt.threads import CALL_WORK
 from fastopt.vectors import dot
 
-# The lines of the rows' table. COUPLING is the inverse of a dual step, and SCORE_MOVE how far the score has moved.
-TARGET, WEIGHT, COUPLING, SCORE, DUAL, DUAL_MOVE, SCORE_MOVE, NEXT_DUAL = range(8)
+# The lines of the rows' table. COUPLING is the inverse of a dual step.
+TARGET, WEIGHT, COUPLING, SCORE, DUAL, NEXT_DUAL, DUAL_MOVE, SCORE_MOVE, REFLECTED_SCORE = range(9)
 # The lines of the columns' table. Its last column is for the score at the columns' means, in the intercept's place.
 MEAN, STIFFNESS, POINT, SLOPE, MOVE, REFLECTION, NEXT_POINT = range(7)
 # The steps so far, their length, the ratio of dual to primal steps, and the squared sizes of the first and last.
@@ -84,12 +84,12 @@ def _step_rows(rows: Rows, loss: Loss, state: _State, start: int, stop: int, sum
         end = min(first + _BATCH, stop)
         for row in range(first, end):
             read_ahead(rows, row)
-            table[NEXT_DUAL, unsigned(row)] = row_dot(rows, row, reflection) + reflection[last]
+            table[REFLECTED_SCORE, unsigned(row)] = row_dot(rows, row, reflection) + reflection[last]
         for i in range(unsigned(first), unsigned(end)):
             weight, coupling, u = table[WEIGHT, i], scale * table[COUPLING, i], table[DUAL, i] + table[DUAL_MOVE, i]
-            moved = table[NEXT_DUAL, i] if weight > 0 else 0.0
-            # A reflected dual value may lie outside the conjugate's domain, so the step is taken from zero.
-            new = dual_step(loss, table[TARGET, i], table[SCORE, i] + moved + coupling * u, 0.0, coupling)
+            moved, known = table[REFLECTED_SCORE, i] if weight > 0 else 0.0, table[NEXT_DUAL, i]
+            # A reflected dual value may lie outside the conjugate's domain, so the step is taken from the last result.
+            new = dual_step(loss, table[TARGET, i], table[SCORE, i] + moved + coupling * (u - known), known, coupling)
             new = new if weight > 0 else u
             score_step, move = (moved - table[SCORE_MOVE, i]) / 2, kept * (table[DUAL_MOVE, i] + 2 * (new - u))
             table[NEXT_DUAL, i], table[DUAL_MOVE, i], table[SCORE_MOVE, i] = new, move, kept * moved
@@ -124,7 +124,7 @@ def step_cost(n_entries: int, n_rows: int, n_columns: int) -> int:
 
 
 class Block:
-    """Some rows and columns, with a step for each that suits its size. No column counts as less than `least_squares`."""
+    """Some rows and columns, each with a step that suits its size. A column's size is at least `least_squares`."""
 
     def __init__(
         self, backend: CpuBackend, penalty: Regulariser, rows: Integers, columns: Integers, least_squares: Floats
@@ -133,7 +133,7 @@ class Block:
         self._matrix = matrix = block_of(backend.matrix, rows, columns)
         self._penalty, self._lanes = restricted(penalty, columns)[0], matrix.deal(backend.threads, 2, columns.size)
         self.cost = step_cost(matrix.n_entries, rows.size, columns.size)
-        self._state = _State(np.zeros((8, rows.size)), np.zeros((7, columns.size + 1)), np.zeros(6))
+        self._state = _State(np.zeros((9, rows.size)), np.zeros((7, columns.size + 1)), np.zeros(6))
         self._state.rows[TARGET], self._state.rows[WEIGHT] = (part[rows] for part in backend.samples)
         self._sums = np.zeros(columns.size + 4)
         self._equilibrate(least_squares)
@@ -170,7 +170,8 @@ class Block:
     def anchor(self, x: Floats, z: Floats, u: Floats, gradient: Floats, length: float, balance: float) -> None:
         by_row, by_column, control = self._state
         by_row[DUAL_MOVE:], by_column[MOVE:], self._sums[:], control[:] = 0, 0, 0, 0
-        by_row[SCORE], by_row[DUAL], control[LENGTH], control[BALANCE] = z[self.rows], u[self.rows], length, balance
+        by_row[SCORE], by_row[[DUAL, NEXT_DUAL]] = z[self.rows], u[self.rows]
+        control[LENGTH], control[BALANCE] = length, balance
         by_column[POINT, :-1] = x[self.columns]
         by_column[SLOPE] = np.append(gradient[self.columns], gradient[-1]) - by_column[MEAN] * gradient[-1]
         self._anchor = x, u

@@ -1,0 +1,81 @@
+"""`pdhg` where its block shrinks, is shared among threads, and takes over from or hands over to other solvers."""
+
+import itertools
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from reference import KINKED, Case, noisy_targets
+from scipy.optimize import linprog
+
+import fastopt as fo
+from fastopt.data.columns import block_of
+from fastopt.data.matrix import Matrix
+from fastopt.data.rows import Affine
+from fastopt.threads import Threads
+
+
+def on_text(loss, n_rows=1500, n_columns=600, seed=0, **settings):
+    X = fo.datasets.documents(n_rows, n_columns, 12, seed=seed)
+    return Case(X, fo.datasets.planted_targets(X, loss, seed=seed), loss, **settings)
+
+
+def solvers_in_turn(problem, **options):
+    names = []
+    result = fo.solve(problem, callback=lambda so_far: names.append(so_far.solver), **options)
+    return result, [name for name, _ in itertools.groupby(names)]
+
+
+@pytest.mark.parametrize("loss", KINKED)
+@pytest.mark.parametrize("penalty", [{"l1": 2e-4}, {"l2": 2e-5}, {"l1": 1e-4, "lower": 0.0, "upper": 2.0}], ids=str)
+def test_auto_ends_with_it_where_many_coefficients_are_free(loss, penalty):
+    case = on_text(loss, **penalty)
+    result = case.solve()
+    case.check_solved(result)
+    assert result.solver == "pdhg"
+
+
+def test_auto_stays_with_cd_where_few_are():
+    assert solvers_in_turn(on_text("quantile", l1=3e-3).problem())[1] == ["cd"]
+
+
+def test_auto_hands_collinear_columns_back_to_newton():
+    rng = np.random.default_rng(0)
+    base = sp.random_array((600, 80), density=0.1, rng=rng).toarray()
+    X = np.c_[base, base * (1 + 1e-4 * rng.standard_normal(base.shape))]
+    case = Case(sp.csr_array(X), noisy_targets(X, "quantile", rng), "quantile", l2=1e-12)
+    result, names = solvers_in_turn(case.problem())
+    assert (names, result.converged) == (["pdhg", "newton"], True)
+    assert case.objective(result.coef, result.intercept) <= case.objective(*case.solution[:2]) * (1 + 1e-6)
+
+
+def test_zeros_are_those_of_the_linear_programmes_vertex():
+    case = on_text("quantile", 800, 300, l1=4e-4, intercept=False)
+    X, (n_rows, n_columns), eye = case.X, case.X.shape, sp.eye_array(800)
+    costs = np.r_[np.full(2 * n_columns, case.l1), np.repeat([0.3, 0.7], n_rows) / n_rows]
+    vertex = linprog(costs, A_eq=sp.hstack([X, -X, eye, -eye]), b_eq=case.y).x
+    expected, result = vertex[:n_columns] - vertex[n_columns : 2 * n_columns], case.solve("pdhg", tol=1e-10)
+    np.testing.assert_array_equal(result.coef != 0, expected != 0)
+    np.testing.assert_allclose(result.coef, expected, atol=1e-5)
+
+
+def test_threads_reach_the_same_optimum_with_the_same_bits_each_time():
+    X = fo.datasets.documents(12_000, 2000, 40)
+    problem = fo.Problem(X, fo.datasets.planted_targets(X, "hinge"), "hinge", fo.L2(1e-4))
+    shared, again, ascent = (fo.solve(problem, solver, n_threads=3) for solver in ("pdhg", "pdhg", "sdca"))
+    assert shared.coef.tobytes() == again.coef.tobytes()
+    assert -shared.gap <= ascent.objective - shared.objective <= ascent.gap
+
+
+@pytest.mark.parametrize("layout", [sp.csr_array, sp.csc_array, np.array, np.asfortranarray])
+@pytest.mark.parametrize("scaled", [False, True])
+def test_a_block_reads_as_that_part_of_the_matrix(layout, scaled):
+    rng = np.random.default_rng(1)
+    X, factors = sp.random_array((30, 20), density=0.3, rng=rng).toarray(), rng.random(20)
+    matrix = Matrix.over(layout(X))
+    if scaled:
+        matrix, X = matrix.transformed(Affine(np.zeros(20), factors)), X * factors
+    for _ in range(20):
+        rows, columns = (np.sort(rng.choice(size, rng.integers(1, size + 1), replace=False)) for size in X.shape)
+        w = rng.standard_normal(columns.size)
+        np.testing.assert_allclose(block_of(matrix, rows, columns).times(w, Threads.of(1)), X[rows][:, columns] @ w)
