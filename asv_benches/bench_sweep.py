@@ -77,7 +77,7 @@ def _online(problem):
 
 JOBS = {
     "auto": _solve(),
-    **{solver: _solve(solver) for solver in ("newton", "cd", "sdca", "saga", "sag", "svrg")},
+    **{solver: _solve(solver) for solver in ("newton", "cd", "sdca", "pdhg", "saga", "sag", "svrg")},
     "100 steps of fista": _solve("fista", max_epochs=100),
     "5 epochs of sgd": _solve("sgd", max_epochs=5),
     "5 epochs of adagrad": _solve(fo.SGD(adagrad=True), max_epochs=5),

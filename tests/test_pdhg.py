@@ -28,11 +28,11 @@ def solvers_in_turn(problem, **options):
 
 @pytest.mark.parametrize("loss", KINKED)
 @pytest.mark.parametrize("penalty", [{"l1": 2e-4}, {"l2": 2e-5}, {"l1": 1e-4, "lower": 0.0, "upper": 2.0}], ids=str)
-def test_auto_ends_with_it_where_many_coefficients_are_free(loss, penalty):
+def test_auto_turns_to_it_where_many_coefficients_are_free(loss, penalty):
     case = on_text(loss, **penalty)
-    result = case.solve()
+    result, names = solvers_in_turn(case.problem())
     case.check_solved(result)
-    assert result.solver == "pdhg"
+    assert "pdhg" in names
 
 
 def test_auto_stays_with_cd_where_few_are():

@@ -126,7 +126,7 @@ class PdhgRun(CpuRun):
         sizes = np.sqrt(backend.column_sums(backend.weighted(moved), Squares())[:-1])
         sizes = np.maximum(sizes, 0.3 * math.sqrt(backend.mean(moved)) * backend.spreads())
         relative = np.where(sizes > 0, slope_moves / sizes, 0.0)
-        typical = backend.mean_square(moves.scores), dot(relative, relative) / max(np.count_nonzero(sizes), 1)
+        typical = backend.mean_square(moves.scores), dot(relative, relative) / (np.count_nonzero(sizes) or 1)
         self._typical_moves = np.maximum(np.sqrt(typical), self._typical_moves * (2 if has_missed else 0.2))
         of_scores, of_slopes = self._typical_moves
         return _MARGIN * (of_scores + np.abs(moves.scores)), _MARGIN * (of_slopes * sizes + slope_moves)
