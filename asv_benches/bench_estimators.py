@@ -19,6 +19,7 @@ DATA = {
     "tall": lambda: dense(20_000, 100),
     "wide": lambda: dense(500, 3000),
     "small": lambda: dense(500, 20),
+    "tiny": lambda: dense(30, 5),
 }
 # The loss of each estimator at its defaults, and its strengths for n rows, as Workload takes them.
 PLAIN = {

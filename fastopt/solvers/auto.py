@@ -1,7 +1,8 @@
 """Choose a solver from cheap facts about the problem, and change it if progress is poor.
 
 The second-order solvers, `newton` and `cd`, cope with anything. Dual ascent is tried first where it is usually faster.
-Away from the CPU every pass has a high fixed cost, and `newton` takes the fewest. docs/solvers.md has the rules.
+On small data, `compact.py` runs before them. Away from the CPU every pass has a high fixed cost, and `newton` takes
+the fewest. docs/solvers.md has the rules.
 """
 
 import math
