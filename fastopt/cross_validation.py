@@ -7,6 +7,7 @@ lets them all stop once weaker penalties, the dearest to solve, no longer help.
 import contextlib
 import copy
 import dataclasses
+import math
 import numbers
 import threading
 from collections.abc import Callable, Iterable
@@ -29,7 +30,7 @@ from fastopt.progress import Progress
 from fastopt.result import Result
 from fastopt.solvers import resolve_solver
 from fastopt.solvers.base import Solver
-from fastopt.strengths import largest_strength
+from fastopt.strengths import held_back, largest_strength
 from fastopt.threads import Threads
 
 Fit = Result | ManyResults
@@ -39,6 +40,8 @@ Split = tuple[NDArray[np.bool_], NDArray[np.bool_]]  # the rows to train on, and
 MAX_FOLDS = 1000
 # A default grid ends once so many strengths in a row have improved on nothing.
 _PATIENCE = 4
+# While it still gains this share of the score for each tenfold fall, it goes on, to at most so many times its length.
+_WORTHWHILE, _MOST_LENGTHS = 1e-3, 4
 # With more walks than this, each keeps only its coefficients between strengths.
 _MAX_FULL_WALKS = 20
 
@@ -83,8 +86,9 @@ def cross_validate(
         metric: The held-out "loss"; the "error" rate; or function(fit, test_rows), where lower is better. "auto" is
             the error for a classifier that gives no probabilities, and otherwise the loss.
         strengths: All of these are tried. By default they fall geometrically until the held-out score stops improving.
-        n_points: The most default strengths.
-        min_ratio: The last default strength over the first. By default 1e-4, or 1e-8 for an L2 penalty.
+        n_points: How many default strengths lead from the first to `min_ratio` of it.
+        min_ratio: The last default strength over the first. By default 1e-4, or 1e-8 for an L2 penalty, and then the
+            grid goes on at the same spacing for as long as weaker penalties help.
         options: Those of `solve`, but for `warm_start`. Each holds for one fit at a time, and `seed` draws the folds.
     """
     check_type(problem, "problem", Problem, OneVsRest, MultiOutput)
@@ -97,9 +101,11 @@ def cross_validate(
         check_choice(metric, "metric", ("loss",) if labels is None else ("loss", "error"))
     splits = _splits(folds, first.samples.weights, labels, settings.seed)
     if strengths is None:
-        grid = falling_shares(first, n_points, min_ratio, 1e-4) * targets.largest_strength()
+        shares = falling_shares(first, n_points, min_ratio, 1e-4)
+        further = [shares[1:] * shares[-1] ** k for k in range(1, _MOST_LENGTHS) if min_ratio is None]
+        grid = np.concatenate([shares, *further]) * targets.largest_strength()
     else:
-        grid = checked_strengths(strengths)
+        grid = shares = checked_strengths(strengths)
 
     parts = [_Part(targets, train, len(splits)) for train, _ in splits]
     masses = np.array([first.samples.weights[test].sum() for _, test in splits])
@@ -107,14 +113,20 @@ def cross_validate(
     tried: list[int] = []
     with contextlib.closing(Progress(settings.progress)) as bar:
         for k in np.argsort(-grid, kind="stable"):
-            bar.show("cross-validating", len(tried) / grid.size, f"strength {grid[k]:.3g}")
-            for f, fit in enumerate(targets.fit(parts, grid[k])):
+            bar.show("cross-validating", len(tried) / max(shares.size, len(tried) + 1), f"strength {grid[k]:.3g}")
+            for f, fit in enumerate(fits := targets.fit(parts, grid[k])):
                 losses[k, f], scores[k, f] = targets.held_out(fit, splits[f][1], metric)
             tried.append(k)
-            last_gain = max(np.argmin(table[tried] @ masses) for table in (scores, losses))
-            if strengths is None and len(tried) - last_gain > _PATIENCE:
-                grid, scores = grid[: len(tried)], scores[: len(tried)]
-                break
+            if strengths is None and k:
+                curves = losses[tried] @ masses, scores[tried] @ masses
+                if k + 1 >= shares.size and targets.is_perfect(curves[0]):
+                    break
+                if _has_levelled(*curves, shares, first.n_rows) and not targets.is_held_back(fits, splits):
+                    break
+        else:
+            if grid.size > shares.size:
+                warn_of([f"weaker penalties still helped at {grid[-1]:.3g}, the grid's end; try standardize=True"], "")
+    grid, scores = grid[: len(tried)], scores[: len(tried)]
     mean = scores @ masses / masses.sum()
     if np.isnan(mean).all():
         raise ValueError("the held-out score is NaN at every strength")
@@ -124,6 +136,16 @@ def cross_validate(
     warn_of(targets.complaints, "fits")
     name = metric if isinstance(metric, str) else getattr(metric, "__name__", "score")
     return CrossValidation(grid, scores, mean, name, best, result)
+
+
+def _has_levelled(losses: Floats, scores: Floats, shares: Floats, n_rows: int) -> bool:
+    """Whether the held-out curves so far give no reason to go further down a default grid."""
+    if losses.size >= shares.size:
+        least_gain = -_WORTHWHILE * math.log10(shares[1])
+        return not any(curve[:-1].min() - curve[-1] > least_gain * abs(curve[-1]) for curve in (losses, scores))
+    # Until a fit is better than the first by more than chance, or clearly worse, the search has not begun.
+    has_begun = losses.min() < (1 - 10 / n_rows) * losses[0] or not losses[-1] < 1.1 * losses[0]
+    return has_begun and losses.size - int(max(losses.argmin(), scores.argmin())) > _PATIENCE
 
 
 def _splits(folds: Any, weights: Floats, labels: Integers | None, seed: int | None) -> list[Split]:
@@ -153,6 +175,10 @@ def _mask(rows: ArrayLike, counted: NDArray[np.bool_]) -> NDArray[np.bool_]:
     if not (mask & counted).any():
         raise ValueError("each fold must have rows of positive weight both to train on and to hold out")
     return mask & counted
+
+
+def _results_of(fit: Fit) -> tuple[Result, ...]:
+    return fit.results if isinstance(fit, ManyResults) else (fit,)
 
 
 def _on_rows(problem: Problem, rows: NDArray[np.bool_]) -> Problem:
@@ -193,13 +219,36 @@ class _Targets:
             return list(results)
         return [ManyResults(results[k : k + size], self.problems.classes) for k in range(0, len(results), size)]
 
+    def _scores(self, result: Result) -> Floats:
+        z = self._stored.times(np.ascontiguousarray(result.coef).ravel(), self.threads).reshape(self.first.n_rows, -1)
+        z += result.intercept + (0 if self.first.offset is None else self.first.offset.reshape(z.shape))
+        return z
+
+    def is_perfect(self, losses: Floats) -> bool:
+        """With no noise in the targets, weaker penalties would help for ever."""
+        return bool(losses[-1] <= losses[0] * (1e-12 if self.labels is None else 1e-3))
+
+    def is_held_back(self, fits: list[Fit], splits: list[Split]) -> bool:
+        """Whether the penalty still keeps out a useful column, as where another in larger units set the grid's top."""
+        weights = self.first.samples.weights
+        train_share = sum(weights @ test for _, test in splits) / sum(weights @ train for train, _ in splits)
+        for problem, results in zip(self.problems, zip(*map(_results_of, fits), strict=True), strict=True):
+            backend = self.backend.with_samples(problem.samples)
+            held, fitted = np.zeros((2, weights.size, backend.width))
+            for result, (train, test) in zip(results, splits, strict=True):
+                slopes = backend.derivatives(self._scores(result).ravel()).reshape(held.shape) * weights[:, None]
+                held[test] += slopes[test]
+                fitted[train] += train_share * slopes[train]
+            if held_back(problem, results[0].coef, self.threads, held, fitted, n_targets=len(self.problems)).any():
+                return True
+        return False
+
     def held_out(self, fit: Fit, rows: NDArray[np.bool_], metric: str | Metric) -> tuple[float, float]:
         """The mean loss on these rows, and the metric."""
         backend = _on_rows(self.first, rows).backend(self.threads)
         losses, highest, guesses = [], np.full(rows.size, -np.inf), np.zeros(rows.size, np.intp)
-        for k, result in enumerate(fit.results if isinstance(fit, ManyResults) else [fit]):
-            z = self._stored.times(np.ascontiguousarray(result.coef).ravel(), self.threads).reshape(rows.size, -1)
-            z += result.intercept + (0 if self.first.offset is None else self.first.offset.reshape(z.shape))
+        for k, result in enumerate(_results_of(fit)):
+            z = self._scores(result)
             samples = backend.samples._replace(y=self.problems[k].samples.y)
             losses.append(backend.with_samples(samples).value(z.ravel()))
             if metric == "error" and isinstance(fit, ManyResults):

@@ -1,16 +1,22 @@
-"""The largest strength at which a penalty leaves anything to fit."""
+"""The ends of a grid of strengths: the largest that leaves anything to fit, and whether one is still too large."""
 
 import dataclasses
+import math
+
+import numpy as np
 
 from fastopt.backends.cpu import CpuBackend
 from fastopt.certificate import Certificate, Iterate, certify, gap_of, l1_reach, penalty_of
 from fastopt.checks import MAX_MAGNITUDE
+from fastopt.data.rows import Squares
 from fastopt.driver import Driver
 from fastopt.jit import Floats
 from fastopt.losses.protocol import is_smooth
 from fastopt.options import Options
 from fastopt.penalties import CustomPenalty
+from fastopt.penalties.protocol import feasible
 from fastopt.problem import Problem
+from fastopt.threads import Threads
 
 # A strength below any gradient that matters, so that every coefficient pulls against it.
 _FAINT = 2.0**-500
@@ -86,3 +92,21 @@ def largest_strength(problem: Problem, backend: CpuBackend, options: Options) ->
         else:
             strength /= 2
     return (found, null.at._replace(dual=fit.dual, gradient=None)) if found else (top, null.at)
+
+
+@np.errstate(all="ignore")
+def held_back(problem: Problem, coef: Floats, threads: Threads, *slopes: Floats, n_targets: int = 1) -> Floats:
+    """The size of the gradient for each coefficient that the data would clearly move, and 0 for the others.
+
+    This is a score test, so it does not depend on a column's units, as the penalty does. `slopes` are the loss's
+    derivatives times the rows' weights. The first gives the noise, and all of them must agree.
+    """
+    matrix, w = problem.matrix, problem.point_at(coef, np.zeros(problem.score_shape), "coef")[: coef.size]
+    gradients = np.array([matrix.transposed_times(one.ravel(), threads) for one in slopes])
+    noise = matrix.transposed_times(np.square(slopes[0]).ravel(), threads, Squares())
+    # Beyond the largest that chance gives, and worth about a ten-thousandth of the loss.
+    least = max(2 * math.log(max(coef.size * n_targets, 1)) + 9, problem.n_rows / 10_000)
+    direction = -np.sign(gradients[0])
+    nudged = w + direction * (1e-6 * np.abs(w) + _FAINT)
+    pulls = (-direction * gradients).min(axis=0)
+    return np.where((pulls > np.sqrt(least * noise)) & (feasible(problem.regulariser, nudged) == nudged), pulls, 0.0)
