@@ -5,6 +5,7 @@ import pytest
 from reference import LOSSES, random_case
 
 import fastopt as fo
+from fastopt import linear_model as lm
 
 STRENGTHS = [0.003, 0.3, 0.03]
 ROWS = np.arange(120)
@@ -87,3 +88,47 @@ def test_the_default_grid_stops_past_its_best_whatever_the_threads(penalty):
 def test_bad_options_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         fo.cross_validate(fo.Problem(random_case().X, ROWS % 3, "multinomial", fo.L2(1)), strengths=[1], **options)
+
+
+def in_mixed_units(scale, n_large=1, large_effect=0.0, noise=1.0):
+    """Five useful columns beside some in larger units. The true model's squared loss is noise²/2."""
+    rng = np.random.default_rng(0)
+    small, large = rng.standard_normal((1000, 5)), rng.standard_normal((1000, n_large))
+    y = small @ [1, 2, 3, 4, 5] + large_effect * large[:, 0] + noise * rng.standard_normal(1000)
+    return np.c_[small, scale * large], y
+
+
+@pytest.mark.parametrize("penalty", [fo.L1(1), fo.L2(1)], ids=repr)
+@pytest.mark.parametrize("units", [(100,), (1e4,), (1e7,), (1e4, 1, 20), (1e4, 60)], ids=str)
+def test_columns_in_large_units_do_not_end_the_search(penalty, units):
+    choice = fo.cross_validate(fo.Problem(*in_mixed_units(*units), penalty=penalty))
+    np.testing.assert_allclose(choice.result.coef[:5], [1, 2, 3, 4, 5], atol=0.1)
+    assert choice.mean.min() < 0.6
+
+
+def test_columns_in_large_units_do_not_hide_the_labels():
+    X, z = in_mixed_units(1e4)
+    labels = np.digitize(z, [-3, 3])
+    for problem in fo.OneVsRest(X, labels, penalty=fo.L2(1)), fo.Problem(X, labels, "multinomial", fo.L2(1)):
+        assert np.mean(fo.cross_validate(problem).result.predict(X) == labels) > 0.8
+
+
+@pytest.mark.parametrize("kind", [lm.LassoCV, lm.ElasticNetCV])
+@pytest.mark.parametrize("scale", [1e4, 1e7])
+def test_an_estimators_default_grid_reaches_the_small_columns(kind, scale):
+    X, y = in_mixed_units(scale)
+    model, given = kind().fit(X, y), kind(eps=0.01).fit(X, y)
+    np.testing.assert_allclose(model.coef_[:5], [1, 2, 3, 4, 5], atol=0.1)
+    assert (model.mse_path_.shape, given.alphas_[-1] / given.alphas_[0]) == ((100, 5), pytest.approx(0.01))
+
+
+def test_only_a_default_grid_goes_on_and_not_for_ever():
+    problem = fo.Problem(*in_mixed_units(1, noise=0), penalty=fo.L1(1))
+    choice = fo.cross_validate(problem)
+    assert 33 < choice.strengths.size < 60
+    np.testing.assert_allclose(np.diff(np.log10(choice.strengths)), -1 / 8)
+    np.testing.assert_allclose(choice.result.coef, [1, 2, 3, 4, 5, 0], atol=2e-5)
+    np.testing.assert_array_equal(fo.cross_validate(problem, min_ratio=1e-4).strengths, choice.strengths[:33])
+    # A column that its bound keeps out is no reason to go on.
+    bounded = fo.Problem(*in_mixed_units(1, large_effect=-5), penalty=fo.L1(1, lower=0))
+    assert fo.cross_validate(bounded).strengths.size <= 33

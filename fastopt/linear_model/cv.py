@@ -27,13 +27,14 @@ from fastopt.options import Options
 from fastopt.paths import MAX_POINTS, Path, Walk, walk_down
 from fastopt.penalties import ElasticNet, Penalty
 from fastopt.problem import Problem
-from fastopt.strengths import largest_strength
+from fastopt.strengths import held_back, largest_strength
 from fastopt.threads import Threads
 
 # path_of(problem, penalty, strengths), where a strength multiplies the penalty.
 PathOf = Callable[[Problem, Penalty, Floats], Path]
 
 _SCORED_AT_ONCE = 4096  # rows
+_MOST_DEEPENINGS = 3
 # The intercept of a class that a fold never saw: its probability is at rounding level.
 _UNSEEN = -36.0
 # Scores of probabilities whose metric must be told of a class that the held-out rows lack.
@@ -126,9 +127,31 @@ class _LeastSquaresCV(_CrossValidated, LeastSquares):
         weights = row_weights(sample_weight, X.shape[0])
         whole = self._problem(X, real_targets(y, X.shape[0]), weights)
         ratios, Y = _listed(self.l1_ratio, "l1_ratio"), whole.samples.y[:, None]
+        for ratio in ratios:
+            mixed_penalty(1.0, ratio)  # refuses a bad one before a grid is made of it
+        grids, folds = self._grids(whole, ratios), self._folds(whole, Y[:, 0], weights, groups)
+        self._search(whole, ratios, grids, folds)
+        is_default = isinstance(self.alphas, numbers.Integral) and self.eps == _LeastSquaresCV.eps
+        # A column in larger units may set the top so high that the grid ends before the others are fitted.
+        for _ in range(_MOST_DEEPENINGS * (is_default and grids.shape[1] > 1)):
+            pull, ends = self._pull_of_small_columns(whole), grids[:, -1]
+            if not pull or (pull >= ends[0] * ratios[0] and self.alpha_ not in ends):
+                break
+            grids = np.geomspace(grids[:, 0], np.minimum(pull / ratios, ends) * self.eps, grids.shape[1], axis=1)
+            self._search(whole, ratios, grids, folds)
+
+    def _pull_of_small_columns(self, whole: Problem) -> float:
+        """The largest gradient of a column that the fit holds back, among those under a tenth of the largest's size."""
+        backend = whole.backend(Threads.of(self._options(seed=0).n_threads))
+        if not (is_small := backend.spreads() < backend.spreads().max() / 10).any():
+            return 0.0
+        slopes = backend.derivatives(backend.scores(whole.point_at(self.coef_, self.intercept_, "the fit")))
+        lasso = whole.with_penalty(mixed_penalty(1.0, 1, self.positive))
+        return float(held_back(lasso, self.coef_, backend.threads, slopes * whole.samples.weights)[is_small].max())
+
+    def _search(self, whole: Problem, ratios: Floats, grids: Floats, folds: list[_Fold]) -> None:
+        Y, condenses = whole.samples.y[:, None], self._condenses(whole, grids.size)
         shapes = [mixed_penalty(1.0, ratio, self.positive) for ratio in ratios]
-        grids = self._grids(whole, ratios)
-        condenses, folds = self._condenses(whole, grids.size), self._folds(whole, Y[:, 0], weights, groups)
 
         def errors_in(fold: _Fold, path_of: PathOf) -> list[Floats]:
             problem = reweighted(whole, fold.weights)
