@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 
 from fastopt.checks import is_dask
 from fastopt.data.matrix import Matrix
+from fastopt.data.origin import Origin
 from fastopt.data.rows import Affine, Mapping
+from fastopt.data.shuffles import check_same_order
 from fastopt.data.validation import checked_matrix
 from fastopt.jit import Floats, Integers
 from fastopt.remote.parts import CHANGED, Part, in_block
@@ -32,6 +34,7 @@ def row_blocks(X: Any, **vectors: Any) -> tuple[list[tuple[Any, dict[str, Any]]]
     if math.isnan(X.shape[1]):
         raise ValueError("X must have a known number of columns; call X.compute_chunk_sizes()")
     cuts = {"X": _Cut.of(X)} | {name: _Cut.of(_sized(one, name)) for name, one in vectors.items() if one is not None}
+    check_same_order({name: cut.blocks for name, cut in cuts.items()})
     unknown = [name for name, cut in cuts.items() if math.isnan(sum(cut.lengths))]
     if len(unknown) == len(cuts) and len({len(cut.blocks) for cut in cuts.values()}) == 1:
         split = {name: cut.blocks for name, cut in cuts.items()}
@@ -205,6 +208,8 @@ def _ones(matrix: Matrix) -> Floats:
 class BlockMatrix(Remote):
     """What a `Problem` asks of a `Matrix`. Each block has its own."""
 
+    origin = Origin()
+
     def __init__(
         self, shape: tuple[int, int], n_entries: int, largest_norm: float, affine: Affine | None, *recipe: Any
     ) -> None:
@@ -226,7 +231,9 @@ class BlockMatrix(Remote):
         data = Remote(_unchanged, Session(transport_to([parts[k] for k in summaries])).part, summaries)
         lengths, entries, norms = zip(*(summary[:3] for summary in found), strict=True)
         n_rows = sum(lengths)
-        return cls((n_rows, X.shape[1]), sum(entries), max(norms), None, _stored, data), *(
+        matrix = cls((n_rows, X.shape[1]), sum(entries), max(norms), None, _stored, data)
+        matrix.origin = Origin.of(X)
+        return matrix, *(
             None if vector is None else RowVector((n_rows, *_trailing(vector)), _stored, data, name)
             for name, vector in vectors.items()
         )

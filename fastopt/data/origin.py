@@ -2,12 +2,15 @@
 
 from typing import Any, NamedTuple
 
-import scipy.sparse as sp
+
+def _noted(X: Any, name: str) -> Any:
+    """Not by `getattr`, since a frame's columns are its attributes."""
+    return getattr(X, "__dict__", {}).get(name)
 
 
 def guessed_base(X: Any) -> int | None:
     """The index base that X was read with, if nothing but its own file said so."""
-    return getattr(X, "guessed_index_base", None) if sp.issparse(X) else None
+    return _noted(X, "guessed_index_base")
 
 
 class Origin(NamedTuple):
@@ -18,20 +21,22 @@ class Origin(NamedTuple):
 
     @classmethod
     def of(cls, X: Any) -> "Origin":
-        if sp.issparse(X):
-            return cls(getattr(X, "index_base", None))
+        if isinstance(known := _noted(X, "origin"), Origin):
+            return known
         names = tuple(getattr(X, "columns", ()))
-        return cls(None, names if all(isinstance(name, str) for name in names) else ())
+        return cls(_noted(X, "index_base"), names if all(isinstance(name, str) for name in names) else ())
 
     def check(self, X: Any) -> None:
-        """Refuse a guess at another base, or the same names in another order."""
+        """Refuse a guess at another base, or names other than the model's. Columns with no names go by position."""
         if self.index_base is not None and (guess := guessed_base(X)) not in (None, self.index_base):
             raise ValueError(
                 f"the data's index base was guessed to be {guess}, but the model has the base {self.index_base}, so "
                 "its columns may be shifted; read or convert it with the training data's (index_base, or --index-base)"
             )
-        if self.names and (names := Origin.of(X).names) != self.names and sorted(names) == sorted(self.names):
+        # Another number of columns has its own error.
+        if self.names and (names := Origin.of(X).names) != self.names and len(names) == len(self.names):
             j = next(j for j, name in enumerate(names) if name != self.names[j])
-            raise ValueError(
-                f"X has the model's columns in another order: column {j} is {names[j]!r}, not {self.names[j]!r}"
-            )
+            where = f"column {j} is {names[j]!r}, not {self.names[j]!r}"
+            if sorted(names) == sorted(self.names):
+                raise ValueError(f"X has the model's columns in another order: {where}")
+            raise ValueError(f"X has other columns than the model: {where}; to match them by position, pass X.values")
