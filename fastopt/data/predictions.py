@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from fastopt.checks import is_dask
 from fastopt.data.blocks import is_frame, plain_block, row_blocks, stacked
+from fastopt.data.origin import guessed_base
 from fastopt.remote.parts import in_block
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -42,9 +43,11 @@ def mapped(function: Callable[..., Any], X: Any, **vectors: Any) -> Any:
 
 
 def blank_row(X: Any) -> Any:
-    """A row of zeros with the collection's columns, and their names if it has any."""
+    """A row of zeros with the collection's columns, and what it says of them."""
     if not is_frame(X):
-        return sp.csr_array((1, X.shape[1]))
+        row = sp.csr_array((1, X.shape[1]))
+        row.guessed_index_base = guessed_base(X)
+        return row
     return X._meta.astype(float).reindex([0], fill_value=0.0)
 
 

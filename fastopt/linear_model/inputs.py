@@ -44,6 +44,7 @@ def on_blocks(estimator: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Any, 
     is_one_number = sample_weight is not None and not is_dask(sample_weight) and not np.ndim(sample_weight)
     matrix, y, weights = BlockMatrix.of(X, y=y, sample_weight=None if is_one_number else sample_weight)
     validate_data(estimator, blank_row(X), skip_check_array=True)
+    estimator._index_base = matrix.origin.index_base
     return matrix, y, matrix.ones() * sample_weight if is_one_number else weights
 
 
