@@ -9,6 +9,8 @@ import numpy as np
 
 from fastopt.checks import checked_count
 from fastopt.chunks import checked_chunk
+from fastopt.jit import Floats
+from fastopt.options import asks_to_stop
 from fastopt.result import Result
 from fastopt.status import Status
 from fastopt.threads import Threads
@@ -23,9 +25,18 @@ class EarlyStopping:
         if not rows.weights.any():
             raise ValueError("validation must have at least one row of positive weight")
         self._backend = rows.backend(problem.loss, True, Threads.of(None))
-        self._X = validation[0]
+        self._X, self._has_offset = validation[0], len(validation) == 4 and validation[3] is not None
+        self.check_offset(getattr(problem, "offset", None))
         self._losses: list[float] = []
         self._best: Result | None = None
+
+    def check_offset(self, offset: Floats | None) -> None:
+        """Given that of the rows being fitted."""
+        if not self._has_offset and offset is not None and offset.any():
+            raise ValueError(
+                "the rows being fitted have an offset, so validation needs its own; "
+                "pass validation=(X, y, None, offset), where None stands for the sample weights"
+            )
 
     def __call__(self, result: Result) -> bool:
         if len(result.coef) != self._backend.n_features:
@@ -36,7 +47,7 @@ class EarlyStopping:
         if self._best is None or loss < min(self._losses):
             self._best = result
         self._losses.append(math.inf if math.isnan(loss) else loss)
-        return bool(self._callback and self._callback(result)) or self._has_had_enough()
+        return asks_to_stop(self._callback and self._callback(result)) or self._has_had_enough()
 
     def _has_had_enough(self) -> bool:
         return bool(self._losses) and len(self._losses) - 1 - int(np.argmin(self._losses)) >= self._patience

@@ -4,11 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from fastopt.checks import check_choice, checked_count, checked_flag, checked_number
 from fastopt.result import Result
 from fastopt.threads import MAX_THREADS
 
 DEVICES = ("cpu", "cuda")
+
+
+def asks_to_stop(answer: Any) -> bool:
+    """Only a boolean does, since a callback may end in a call, such as `write`, that happens to return something."""
+    return answer is True or answer is np.True_
 
 
 @dataclass(frozen=True)
