@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastopt.jit import Floats
-from fastopt.options import Options
+from fastopt.options import Options, asks_to_stop
 from fastopt.penalties.protocol import Regulariser
 from fastopt.progress import Progress
 from fastopt.result import History, Result
@@ -140,7 +140,7 @@ class Loop(abc.ABC):
         status = self._verdict(epoch, earlier if self._entries[:-1] else certificate)
         if status is Status.RUNNING:
             status = certificate.fault or self._run.ending or (Status.STALLED if self._run.stalled else status)
-        if epoch and callback and callback(self._result(status)) and status is Status.RUNNING:
+        if epoch and callback and asks_to_stop(callback(self._result(status))) and status is Status.RUNNING:
             return Status.CALLBACK
         return status
 

@@ -95,3 +95,21 @@ def test_the_bar_appears_on_long_runs_that_are_watched(stream, wanted, delay, sh
     monkeypatch.setattr(progress, "_DELAY_SECONDS", delay)
     CASE.solve("saga", progress=wanted)
     assert ("saga" in sys.stderr.getvalue()) == shown
+
+
+@pytest.mark.parametrize("validation", [None, (CASE.X, CASE.y, None, CASE.offset)], ids=["plain", "validated"])
+@pytest.mark.parametrize("answer", [True, np.True_, 1, "text", np.ones(2), False, None], ids=repr)
+def test_only_a_boolean_from_a_callback_ends_the_run(answer, validation):
+    result = fo.solve(CASE.problem(), "newton", callback=lambda _: answer, validation=validation, patience=99)
+    assert result.status == ("callback" if answer is True or answer is np.True_ else "gap")
+
+
+def test_a_validation_set_needs_an_offset_if_the_fitted_rows_have_one():
+    case = random_case("logistic", weighted=True, l2=1e-3)
+    for problem in case.problem(), fo.Stream([(case.X, case.y, None, case.offset)], "logistic"):
+        for rest in (), (case.weights,), (None, None):
+            with pytest.raises(ValueError, match="validation needs its own"):
+                fo.solve(problem, validation=(case.X, case.y, *rest))
+        result = fo.solve(problem, validation=(case.X, case.y, None, case.offset), patience=99)
+        margins = case.y * result.predict_scores(case.X, case.offset)
+        assert result.validation_losses[-1] == pytest.approx(np.logaddexp(0, -margins).mean())
