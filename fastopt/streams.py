@@ -1,12 +1,13 @@
 """Population risk: SGD over chunks of fresh rows, in constant memory."""
 
+import contextlib
 import copy
 import dataclasses
 import hashlib
 import itertools
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,12 @@ from fastopt.certificate import penalty_of
 from fastopt.checker import LossChecker
 from fastopt.checks import checked_count, checked_flag, checked_vector
 from fastopt.chunks import Chunk, checked_chunk
+from fastopt.data.drift import Drift
 from fastopt.data.origin import Origin
 from fastopt.data.scaling import centred
+from fastopt.early_stopping import EarlyStopping
+from fastopt.files.mixing import mixed
+from fastopt.files.reader import Chunks
 from fastopt.jit import Floats
 from fastopt.loop import Loop
 from fastopt.losses import Multinomial, loss_name, resolve_loss
@@ -45,6 +50,10 @@ _ROWS_TO_CENTRE = 32
 # The mean of fewer points than this is mostly the start.
 _FEW_STEPS = 16
 MAX_CLASSES = 1_000_000
+_ORDERED = (
+    "the stream's rows came sorted or grouped by their targets, so the model leans to the last ones and may be poor; "
+    "shuffle the rows as a whole, or solve a Problem, whose data may be a mapped file larger than memory"
+)
 
 
 class Stream:
@@ -90,6 +99,10 @@ class Learner:
         self._waiting: list[Any] = []  # the opening rows, or those that did not fill a batch
         self._opening: dict[str, Any] = {}  # what the opening rows gave
         self._trajectory: Trajectory | None = None
+
+    @property
+    def shuffles(self) -> bool:
+        return self._settings.sampling == "shuffled"
 
     def checked(self, given: Any, name: str) -> Chunk:
         """Refuse a bad chunk before anything changes. Return its rows of positive weight."""
@@ -140,7 +153,7 @@ class Learner:
     def _step_through(self, chunk: Chunk, n_rows: int) -> bool:
         """A last, short batch is filled up with a row that counts for nothing."""
         assert self._trajectory is not None
-        order = self._rng.permutation(n_rows) if self._settings.sampling == "shuffled" else np.arange(n_rows)
+        order = self._rng.permutation(n_rows) if self.shuffles else np.arange(n_rows)
         if n_lacking := -n_rows % self._batch_size:
             chunk, order = chunk.with_blank_rows(chunk.y[:1], 0.0), np.append(order + 1, np.zeros(n_lacking, np.int64))
         backend = chunk.shifted(self._opening["shifts"]).backend(
@@ -213,9 +226,10 @@ def _missing_targets(loss: Loss, y: Floats) -> Floats:
 
 
 class _StreamRun(BaseRun):
-    def __init__(self, learner: Learner, chunks: Any, threads: Threads, origin: Origin) -> None:
+    def __init__(self, learner: Learner, chunks: Any, options: Options, origin: Origin, drift: Drift) -> None:
         super().__init__(SGD.name)
-        self._learner, self._chunks, self._threads = learner, chunks, threads
+        self._learner, self._chunks, self._threads = learner, chunks, Threads.of(options.n_threads)
+        self._callback, self.drift = options.callback, drift
         self._last: Chunk | None = None
         self.is_between_chunks, self.origin = True, origin
 
@@ -226,6 +240,10 @@ class _StreamRun(BaseRun):
         with interrupt_deferred():
             self.origin.check(X := given[0] if isinstance(given, tuple | list) and given else None)
             chunk = self._learner.checked(given, f"chunk {self.passes:.0f}")
+            if isinstance(self._callback, EarlyStopping):
+                self._callback.check_offset(chunk.offset)
+            # The learner's own order within a chunk is as good as any other that is random.
+            self.drift.meet(np.random.default_rng(0).permutation(chunk.y) if self._learner.shuffles else chunk.y)
             self.origin = Origin.of(X) if self.origin == Origin() else self.origin
             self.is_between_chunks, self.passes = False, self.passes + 1
             if chunk.y.size:
@@ -255,12 +273,26 @@ class StreamDriver(Loop):
         self._stream, self._context, self._has_goal = stream, BaseContext(**self._shared(None)), False
 
     def solve(self, solver: str | Solver, warm_start: Any) -> Result:
+        chunks, options = self._stream.chunks, self._options
+        # A run with a limit may need only the start of a file, and must not wait for all of it to be read.
+        is_whole = options.max_epochs is None and options.max_seconds is None
+        if is_whole and isinstance(chunks, Chunks) and chunks.can_and_must_be_mixed():
+            with contextlib.closing(mixed(chunks, self._context.rng)) as in_random_order:
+                return self._solve(in_random_order, solver, warm_start)
+        return self._solve(iter(chunks), solver, warm_start)
+
+    def _conclude(self, status: Status) -> Result:
+        result = super()._conclude(status)
+        self.complaint = self.complaint or (_ORDERED if self._run.drift.is_strong else None)
+        return result
+
+    def _solve(self, chunks: Iterator[Any], solver: str | Solver, warm_start: Any) -> Result:
         stream, settings = self._stream, named_solver("sgd" if solver == "auto" else solver)
         if not isinstance(settings, SGD):
             raise ValueError(
                 f"{settings.name} needs all the rows at once, so it cannot take a Stream; use solver='sgd'"
             )
-        chunks, origin = iter(stream.chunks), getattr(warm_start, "origin", Origin())
+        origin = getattr(warm_start, "origin", Origin())
         if isinstance(warm_start, Result):
             state, warm_start = warm_start.state, (warm_start.coef, warm_start.intercept)
         elif warm_start is None or (isinstance(warm_start, tuple) and len(warm_start) == 2):
@@ -282,7 +314,7 @@ class StreamDriver(Loop):
             coef = checked_vector(warm_start[0], "warm_start's coef", (n_features, *self._score_shape))
             intercept = checked_vector(warm_start[1], "warm_start's intercept", self._score_shape)
             learner.start = np.append(coef, intercept * stream.fit_intercept)
-        run = _StreamRun(learner, chunks, Threads.of(self._options.n_threads), origin)
+        run = _StreamRun(learner, chunks, self._options, origin, Drift(**(state or {}).get("drift", {})))
         try:
             return self._drive(lambda: run, sys.maxsize)
         except BaseException as fault:  # a stream cannot be replayed, so what it has taught must not be lost
@@ -295,7 +327,7 @@ class StreamDriver(Loop):
     def _result(self, status: Status) -> Result:
         learner, table = self._learner, self.latest.x.reshape(-1, *self._score_shape).copy()
         intercept = table[-1] if self._score_shape else float(table[-1])
-        state = None if status is Status.DIVERGED else learner.state()
+        state = None if status is Status.DIVERGED else learner.state() | {"drift": dataclasses.asdict(self._run.drift)}
         return self._result_of(
             status, table[:-1], intercept, loss=self._stream.loss, classes=learner.classes, state=state,
             origin=self._run.origin,

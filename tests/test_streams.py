@@ -4,6 +4,7 @@ import gzip
 import itertools
 import pickle
 import signal
+import tempfile
 import tracemalloc
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import scipy.sparse as sp
 from reference import random_case
 
 import fastopt as fo
+from fastopt.data.drift import Drift
 from fastopt.solvers.stochastic.trajectory import Trajectory
 
 CASE = random_case("logistic", (6000, 30), density=0.2)
@@ -225,3 +227,51 @@ def test_a_very_short_stream_takes_the_textbook_steps(n_rows):
         x = x - 0.1 * (row @ x - y) * row
     result = fit([0, n_rows], fo.SGD(0.1, "last"), case=case, warm_start=(np.zeros(8), 0.0))
     np.testing.assert_allclose(np.append(result.coef, result.intercept), x, rtol=0, atol=1e-14)
+
+
+def in_order(case):
+    order = np.argsort(case.y, kind="stable")
+    return case.but(X=case.X[order], y=case.y[order])
+
+
+@pytest.mark.parametrize("options", [{}, {"rows": 100}, {"rows": 700, "index_base": 1, "n_features": 30}], ids=str)
+def test_a_file_sorted_by_label_is_mixed(tmp_path, monkeypatch, options):
+    case, file = in_order(CASE).but(l2=1e-3), tmp_path / "rows.svm.gz"
+    fo.write_libsvm(file, case.X, case.y)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    stream = fo.Stream(fo.read_libsvm_chunks(file, **options), "logistic", fo.L2(1e-3))
+    result = fo.solve(stream)
+    assert case.objective(result.coef, result.intercept) < 1.02 * case.solve().objective
+    assert (result.state["drift"]["n_rows"], result.index_base, bits(result)) == (6000, 1, bits(fo.solve(stream)))
+    assert list(tmp_path.iterdir()) == [file]
+
+
+def test_any_other_file_is_taken_in_order(tmp_path):
+    fo.write_libsvm(tmp_path / "rows", CASE.X, CASE.y)
+    assert bits(fo.solve(fo.Stream(fo.read_libsvm_chunks(tmp_path / "rows", 700), "logistic"))) == bits(fit([0, 6000]))
+
+
+@pytest.mark.parametrize("case", [CASE, CASE.but(y=np.sign(np.arange(6000) - 19.5)), random_case(shape=(6000, 8))])
+def test_your_own_sorted_chunks_are_reported(case):
+    case = in_order(case)
+    with pytest.warns(fo.ConvergenceWarning, match="sorted or grouped by their targets"):
+        fit(range(0, 6001, 500), case=case)
+    fit([0, 6000], fo.SGD(sampling="shuffled"), case=case)  # which leaves no order to warn of
+
+
+def test_the_order_is_seen_across_a_resumed_stream():
+    case = in_order(CASE)
+    first = fit([0, edge := np.count_nonzero(case.y < 0)], case=case)
+    with pytest.warns(fo.ConvergenceWarning, match="sorted or grouped"):
+        fit([edge, 6000], case=case, warm_start=pickle.loads(pickle.dumps(first)))
+
+
+@pytest.mark.parametrize("n_rows", [20, 300, 5000])
+def test_random_order_is_never_taken_for_sorted(n_rows):
+    rng = np.random.default_rng(n_rows)
+    for _ in range(100):
+        for y in rng.random(n_rows) < 0.01, rng.standard_cauchy(n_rows), 1e12 + rng.random(n_rows):
+            drift = Drift()
+            for part in np.array_split(y.astype(float), 3):
+                drift.meet(part)
+            assert not drift.is_strong

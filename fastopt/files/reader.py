@@ -1,5 +1,6 @@
 """Read LIBSVM text, whole or in chunks, under one numbering of its columns."""
 
+import contextlib
 import math
 import os
 from collections.abc import Iterable, Iterator
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from fastopt.checks import checked_count
+from fastopt.data.drift import Drift
 from fastopt.files.dataset import Dataset, csr_over, drop_beyond
 from fastopt.files.parser import MAX_INDEX, Block, Limits
 from fastopt.files.text import Source, blocks_of, is_path, name_of
@@ -148,29 +150,46 @@ class Chunks(Iterable[Dataset]):
 
     def __init__(self, reader: Reader, rows: int) -> None:
         source: Any = reader.source
-        self.reader, self._rows, self._is_used = reader, rows, False
+        self.reader, self.rows, self._is_used = reader, rows, False
+        self._drift: Drift | None = None
         self._start = None if is_path(source) or not source.seekable() else source.tell()
         is_pipe = is_path(source) and os.path.exists(source) and not os.path.isfile(source)
         self._repeats = not is_pipe if is_path(source) else source.seekable()
         if reader.index_base is None or reader.n_features is None:
             if not self._repeats:
                 raise ValueError(f"{reader.name} can be read only once, so give its index base and number of columns")
-            for _ in reader.blocks():
-                pass
+            self._survey()
         self.index_base, self.n_features = reader.index_base, reader.n_features
 
-    def __iter__(self) -> Iterator[Dataset]:
+    def _survey(self) -> None:
+        drift = Drift()
+        for block in self._blocks():
+            drift.meet(block.labels)
+        self._drift = drift
+
+    def can_and_must_be_mixed(self) -> bool:
+        """Whether the file can be read again, and is ordered by its labels. Finding out takes at most one pass."""
+        if self._drift is None and self._repeats:
+            with contextlib.suppress(ValueError):  # a bad line is reported when its chunk is due
+                self._survey()
+        return self._drift is not None and self._drift.is_strong
+
+    def _blocks(self) -> Iterator[Block]:
         if self._is_used and not self._repeats:
             raise ValueError(f"{self.reader.name} can be read only once")
         if self._start is not None:
             self.reader.source.seek(self._start)  # type: ignore[union-attr]
+        self._is_used = True
+        return self.reader.blocks()
+
+    def __iter__(self) -> Iterator[Dataset]:
         held: list[Block] = []
-        self._is_used, room = True, self._rows
-        for block in self.reader.blocks():
+        room = self.rows
+        for block in self._blocks():
             first = 0
             while block.labels.size - first >= room:
                 yield self.reader.gathered([*held, _rows_of(block, first, first + room)])
-                held, first, room = [], first + room, self._rows
+                held, first, room = [], first + room, self.rows
             if first < block.labels.size:
                 held.append(_rows_of(block, first, block.labels.size))
                 room -= block.labels.size - first
