@@ -292,3 +292,18 @@ def check_mutations(seed, count):
 
 def test_mutated_text_is_read_or_refused_as_a_plain_parser_would():
     check_mutations(0, 4000)
+
+
+@pytest.mark.parametrize(
+    "labels", [np.array([2**53, 2**53 + 1]), np.array([0, 2**64 - 1], np.uint64), [0.5, -(2**53) - 1], [1, 10**30]]
+)
+def test_a_label_that_a_double_cannot_hold_is_refused(tmp_path, labels):
+    for write in (
+        lambda *data: fo.write_libsvm(tmp_path / "a", *data),
+        lambda *data: fo.write_mapped(tmp_path / "a", [data]),
+    ):
+        with pytest.raises(ValueError, match=rf"y\[1\] is {labels[1]}, which a double cannot hold"):
+            write(np.eye(2), labels)
+    assert not list(tmp_path.iterdir())
+    fo.write_libsvm(tmp_path / "a", np.eye(2), np.array([2**53, 2**60]))
+    assert fo.read_libsvm(tmp_path / "a").y.tolist() == [2**53, 2**60]

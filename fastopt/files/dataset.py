@@ -1,5 +1,6 @@
 """A matrix and its labels, with the numbering that its columns had in their file."""
 
+import numbers
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,14 @@ def checked_labels(y: Any, X: Any) -> Floats:
     labels = as_numbers(y, "y").astype(np.float64)
     if labels.shape != X.shape[:1]:
         raise ValueError(f"y must have shape {X.shape[:1]}, but its shape is {labels.shape}")
+    # A reader gives doubles, so to write every digit would only put off the loss.
+    if (large := np.flatnonzero(np.abs(labels) >= 2.0**53)).size:
+        for k, given in zip(large, np.asarray(y, object)[large], strict=True):
+            if isinstance(given, numbers.Integral) and int(given) != float(labels[k]):
+                raise ValueError(
+                    f"y[{k}] is {given}, which a double cannot hold, so labels could merge; "
+                    "recode them, or pass y.astype(float) if they may be rounded"
+                )
     return labels
 
 
