@@ -36,43 +36,56 @@ _DAMAGE = zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError, Looku
 class Model:
     """A fit, with what it takes to read new data as the training data was read."""
 
-    result: Result | ManyResults
+    fit: Result | ManyResults
     n_features: int
     index_base: int | None = None
     notes: dict[str, Any] = dataclasses.field(default_factory=dict)
-    columns: Integers | None = None  # those that the result has coefficients for, if not all
+    columns: Integers | None = None  # those that the fit has coefficients for, if not all
 
     def __repr__(self) -> str:
-        return f"<Model: {loss_name(self.results[0].loss)} loss, {self.n_features:,} columns, {self.result!r}>"
+        return f"<Model: {loss_name(self.results[0].loss)} loss, {self.n_features:,} columns, {self.fit!r}>"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Earlier pickles have the fit under the name `result`."""
+        vars(self).update({"fit" if name == "result" else name: value for name, value in state.items()})
+
+    @property
+    def result(self) -> Result | ManyResults:
+        """The fit, with a coefficient for every column."""
+        if self.columns is None:
+            return self.fit
+        whole = tuple(dataclasses.replace(one, coef=self._widened(one.coef)) for one in self.results)
+        return dataclasses.replace(self.fit, results=whole) if isinstance(self.fit, ManyResults) else whole[0]
 
     @property
     def results(self) -> tuple[Result, ...]:
-        return self.result.results if isinstance(self.result, ManyResults) else (self.result,)
+        return self.fit.results if isinstance(self.fit, ManyResults) else (self.fit,)
 
     @property
     def coef(self) -> Floats:
-        if self.columns is None:
-            return self.result.coef
-        coef = np.zeros((self.n_features, *self.result.coef.shape[1:]))
-        coef[self.columns] = self.result.coef
-        return coef
+        return self.fit.coef if self.columns is None else self._widened(self.fit.coef)
+
+    def _widened(self, coef: Floats) -> Floats:
+        whole = np.zeros((self.n_features, *coef.shape[1:]))
+        whole[self.columns] = coef
+        return whole
 
     @property
     def intercept(self) -> Any:
-        return self.result.intercept
+        return self.fit.intercept
 
     @property
     def classes(self) -> NDArray[Any] | None:
-        return self.result.classes
+        return self.fit.classes
 
     def predict_scores(self, X: Any, offset: ArrayLike | None = None) -> Floats:
-        return self.result.predict_scores(self.fitted_columns(X), offset)
+        return self.fit.predict_scores(self.fitted_columns(X), offset)
 
     def predict(self, X: Any, offset: ArrayLike | None = None) -> NDArray[Any]:
-        return self.result.predict(self.fitted_columns(X), offset)
+        return self.fit.predict(self.fitted_columns(X), offset)
 
     def predict_proba(self, X: Any, offset: ArrayLike | None = None) -> Floats:
-        return self.result.predict_proba(self.fitted_columns(X), offset)
+        return self.fit.predict_proba(self.fitted_columns(X), offset)
 
     def fitted_columns(self, X: Any) -> Any:
         Origin(self.index_base).check(X)
@@ -129,12 +142,12 @@ def save_model(
         "n_features": model.n_features,
         "index_base": model.index_base if index_base is None else checked_count(index_base, "index_base", 0, 1),
         "names": model.results[0].origin.names,
-        "many": isinstance(model.result, ManyResults),
+        "many": isinstance(model.fit, ManyResults),
         "classes": _encoded(labels),
         "fits": [_summary(result) for result in model.results],
         "notes": model.notes | (notes or {}),
     }
-    arrays = {"coef": model.result.coef, "intercept": np.asarray(model.intercept, np.float64), "columns": model.columns}
+    arrays = {"coef": model.fit.coef, "intercept": np.asarray(model.intercept, np.float64), "columns": model.columns}
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(HEADER), to_json(header, indent=1))
         for name, array in arrays.items():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -150,7 +151,7 @@ def test_saving_keeps_a_link_and_a_private_mode(tmp_path, result):
     np.testing.assert_array_equal(fo.load_model(tmp_path / "model").coef, result.coef)
 
 
-def test_a_data_frame_in_another_order_is_refused_and_other_names_go_by_position(tmp_path):
+def test_a_data_frame_in_another_order_or_with_other_names_is_refused(tmp_path):
     case = random_case(l2=0.1)
     frame = pd.DataFrame(case.dense, columns=list("abcdefgh"))
     problem, swapped = case.but(X=frame).problem(), frame[list("abdcefgh")]
@@ -158,7 +159,9 @@ def test_a_data_frame_in_another_order_is_refused_and_other_names_go_by_position
     for fit in result, fo.load_model(tmp_path / "model"), fo.solve_many(fo.MultiOutput(frame, case.y[:, None])):
         with pytest.raises(ValueError, match="column 2 is 'd', not 'c'"):
             fit.predict(swapped)
-        for same in frame, frame.rename(columns=str.upper):
+        with pytest.raises(ValueError, match="other columns than the model: column 0 is 'b', not 'a'"):
+            fit.predict(frame.assign(i=7.0).iloc[:, 1:])
+        for same in frame, pd.DataFrame(case.dense):
             np.testing.assert_array_equal(fit.predict(same), fit.predict(frame.to_numpy()))
     with pytest.raises(ValueError, match="another order"):
         fo.solve(problem, validation=(swapped, case.y))
@@ -170,3 +173,9 @@ def test_a_cross_validations_choice_is_saved_as_its_result(tmp_path):
     choice = fo.cross_validate(random_case(l2=1).problem(), folds=2, n_points=2)
     fo.save_model(tmp_path / "model", choice)
     np.testing.assert_array_equal(fo.load_model(tmp_path / "model").coef, choice.result.coef)
+
+
+def test_a_model_pickled_with_its_fit_named_result_opens(result):
+    old = object.__new__(fo.Model)
+    vars(old).update(result=result, n_features=8, index_base=None, notes={}, columns=None)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(old)).predict(CASE.X), result.predict(CASE.X))
