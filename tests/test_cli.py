@@ -1,6 +1,7 @@
 """The command, from files to models and predictions."""
 
 import gzip
+import importlib.util
 import io
 import json
 import os
@@ -234,6 +235,31 @@ def test_hashed_features_take_memory_for_those_that_occur(run):
     tracemalloc.stop()
     assert (facts["columns"], facts["objective"], peak < 50 << 20) == (2 * 10**9, pytest.approx(objective), True)
     np.testing.assert_allclose(scores, fo.load_model("narrow").predict_scores(X), atol=1e-3)
+
+
+@pytest.mark.parametrize("labels", [POSITIVE, THREE], ids=["two", "three"])
+def test_a_hashed_models_result_has_every_column(run, labels):
+    X = sp.csr_array(CASE.X)
+    wide = sp.csr_array((X.data, X.indices * 10**4, X.indptr), (120, 10**5))
+    fo.write_libsvm("wide.svm", wide, labels)
+    run("fit wide.svm -o model")
+    model = fo.load_model("model")
+    assert model.columns.size < 10
+    np.testing.assert_allclose(model.result.predict_scores(wide), model.predict_scores(wide))
+    start, y = (model.result, labels) if labels is POSITIVE else (model.result.results[0], labels == 0)
+    resumed = fo.solve(fo.Problem(wide, y, "logistic", fo.L2(1 / 120)), warm_start=start)
+    assert resumed.history.objective[0] == pytest.approx(start.objective)
+
+
+def test_a_missing_gpu_or_package_is_one_line(run, monkeypatch):
+    def no_driver(*_):
+        raise RuntimeError("device='cuda' found no working NVIDIA driver")
+
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    (line,) = run("fit train.svm --device cuda", 1)[1].splitlines()
+    assert "needs the numba-cuda package" in line
+    monkeypatch.setattr("fastopt.driver.on_gpu", no_driver)
+    assert run("fit train.svm --device cuda", 1)[1] == "fastopt: device='cuda' found no working NVIDIA driver\n"
 
 
 def test_converted_data_gives_the_same_fit(run):

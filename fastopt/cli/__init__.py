@@ -49,7 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         say(f"{fault.filename}: {fault.strerror}" if fault.filename else str(fault))
     except MemoryError as fault:
         say(f"out of memory ({fault}); data that `fastopt convert` has mapped need not fit in it")
-    except (ValueError, TypeError) as fault:
+    except (ValueError, TypeError, ImportError, RuntimeError) as fault:  # the last two, for a missing package or GPU
         say(str(fault))
     except KeyboardInterrupt:
         return INTERRUPTED

@@ -28,14 +28,14 @@ def classification_metrics(model: Model, scores: Floats, y: NDArray[Any]) -> dic
     truth = np.array([next((places[key] for key in each if key in places), -1) for each in keys])[rows_label]
     if (truth < 0).all():
         return {}
-    right = (truth >= 0) & (model.result.from_scores(scores) == model.classes[truth])
+    right = (truth >= 0) & (model.fit.from_scores(scores) == model.classes[truth])
     counts = np.bincount(groups := np.where(truth < 0, model.classes.size + rows_label, truth))
     recalls = np.bincount(groups, right)[counts > 0] / counts[counts > 0]
     metrics = {"accuracy": right.mean(), "balanced_accuracy": recalls.mean()}
     if (truth < 0).any():
         return metrics | {"unknown_labels": int(np.count_nonzero(truth < 0))}
     if has_probabilities(model.results[0].loss):
-        chances = model.result.probabilities(scores)[np.arange(y.size), truth]
+        chances = model.fit.probabilities(scores)[np.arange(y.size), truth]
         metrics["log_loss"] = -np.log(np.maximum(chances, TINY)).mean()
     if model.classes.size == recalls.size == 2:
         metrics["auc"] = _area_under_curve(scores if scores.ndim == 1 else scores[:, 1] - scores[:, 0], truth == 1)

@@ -117,7 +117,7 @@ def _renumbered_scores(model: Model, data: Dataset, shift: int) -> Iterator[tupl
 def _predictions(model: Model, scores: Floats, give: str) -> NDArray[Any]:
     if give == "scores":
         return scores
-    return model.result.from_scores(scores) if give == "labels" else model.result.probabilities(scores)
+    return model.fit.from_scores(scores) if give == "labels" else model.fit.probabilities(scores)
 
 
 def _text(model: Model, scores: Floats, give: str) -> Iterator[Any]:
