@@ -1,7 +1,6 @@
 """The command, from files to models and predictions."""
 
 import gzip
-import importlib.util
 import io
 import json
 import os
@@ -249,17 +248,6 @@ def test_a_hashed_models_result_has_every_column(run, labels):
     start, y = (model.result, labels) if labels is POSITIVE else (model.result.results[0], labels == 0)
     resumed = fo.solve(fo.Problem(wide, y, "logistic", fo.L2(1 / 120)), warm_start=start)
     assert resumed.history.objective[0] == pytest.approx(start.objective)
-
-
-def test_a_missing_gpu_or_package_is_one_line(run, monkeypatch):
-    def no_driver(*_):
-        raise RuntimeError("device='cuda' found no working NVIDIA driver")
-
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    (line,) = run("fit train.svm --device cuda", 1)[1].splitlines()
-    assert "needs the numba-cuda package" in line
-    monkeypatch.setattr("fastopt.driver.on_gpu", no_driver)
-    assert run("fit train.svm --device cuda", 1)[1] == "fastopt: device='cuda' found no working NVIDIA driver\n"
 
 
 def test_converted_data_gives_the_same_fit(run):

@@ -14,6 +14,7 @@ import pytest
 
 import fastopt as fo
 from fastopt import linear_model
+from fastopt.cli import main
 
 GPU_TESTS = Path(__file__).parent / "gpu"
 needs_numba_cuda = pytest.mark.skipif(
@@ -113,3 +114,16 @@ def test_nothing_falls_back_to_the_cpu(call, message):
 
 def test_importing_fastopt_leaves_cuda_alone():
     assert run("-c", "import sys, fastopt; print('numba.cuda' in sys.modules)").strip() == "False"
+
+
+def test_the_command_says_what_is_missing_in_one_line(tmp_path, monkeypatch, capsys):
+    def no_driver(*_):
+        raise RuntimeError("device='cuda' found no working NVIDIA driver")
+
+    fo.write_libsvm(tmp_path / "data", X, Y)
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    for cause in "needs the numba-cuda package", "found no working NVIDIA driver":
+        assert main(["fit", str(tmp_path / "data"), "--loss", "squared", "--device", "cuda"]) == 1
+        (line,) = capsys.readouterr().err.splitlines()
+        assert cause in line
+        monkeypatch.setattr("fastopt.driver.on_gpu", no_driver)
