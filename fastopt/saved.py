@@ -32,6 +32,27 @@ VERSION = 1
 _DAMAGE = zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError, LookupError, TypeError, ValueError
 
 
+def _widened(coef: Floats, columns: Integers, n_features: int) -> Floats:
+    whole = np.zeros((n_features, *coef.shape[1:]))
+    whole[columns] = coef
+    return whole
+
+
+class _Widened(Result):
+    """A fit to some of the columns. A hashed width may not fit in memory, so `coef` is made only if it is read."""
+
+    @classmethod
+    def of(cls, narrow: Result, columns: Integers, n_features: int) -> Result:
+        result, fields = object.__new__(cls), vars(narrow).copy()
+        narrow_coef = fields.pop("coef")
+        vars(result).update(fields, _narrow=(narrow_coef, columns, n_features))
+        return result
+
+    @functools.cached_property
+    def coef(self) -> Floats:
+        return _widened(*vars(self)["_narrow"])
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """A fit, with what it takes to read new data as the training data was read."""
@@ -54,7 +75,7 @@ class Model:
         """The fit, with a coefficient for every column."""
         if self.columns is None:
             return self.fit
-        whole = tuple(dataclasses.replace(one, coef=self._widened(one.coef)) for one in self.results)
+        whole = tuple(_Widened.of(one, self.columns, self.n_features) for one in self.results)
         return dataclasses.replace(self.fit, results=whole) if isinstance(self.fit, ManyResults) else whole[0]
 
     @property
@@ -63,12 +84,7 @@ class Model:
 
     @property
     def coef(self) -> Floats:
-        return self.fit.coef if self.columns is None else self._widened(self.fit.coef)
-
-    def _widened(self, coef: Floats) -> Floats:
-        whole = np.zeros((self.n_features, *coef.shape[1:]))
-        whole[self.columns] = coef
-        return whole
+        return self.fit.coef if self.columns is None else _widened(self.fit.coef, self.columns, self.n_features)
 
     @property
     def intercept(self) -> Any:

@@ -230,6 +230,7 @@ def test_hashed_features_take_memory_for_those_that_occur(run):
     tracemalloc.start()
     facts, _ = run("fit wide.svm -o model --json")
     scores = run("predict model wide.svm --give scores --json")[0]["predictions"]
+    assert fo.load_model("model").result.converged
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (facts["columns"], facts["objective"], peak < 50 << 20) == (2 * 10**9, pytest.approx(objective), True)

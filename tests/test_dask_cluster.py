@@ -204,7 +204,7 @@ def test_the_command_fits_shards_on_a_scheduler(client, tmp_path, capsys):
         for name in "rows", "columns", "entries", "index_base", "classes", "nonzeros":
             assert facts[1][name] == facts[0][name]
         assert facts[1]["objective"] == pytest.approx(facts[0]["objective"], rel=1e-8)
-        np.testing.assert_allclose(models[1].result.coef, models[0].result.coef, atol=1e-3)
+        np.testing.assert_allclose(models[1].fit.coef, models[0].fit.coef, atol=1e-3)
     np.testing.assert_allclose(models[1].predict(split(wide)).compute(), models[1].predict(wide))
     assert main(["fit", str(shards), "--cv", *remote]) == 1
     assert "--cv cannot be given with --scheduler" in capsys.readouterr().err
