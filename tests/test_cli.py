@@ -233,6 +233,7 @@ def test_hashed_features_take_memory_for_those_that_occur(run):
     tracemalloc.start()
     facts, _ = run("fit wide.svm -o model --json")
     scores = run("predict model wide.svm --give scores --json")[0]["predictions"]
+    assert fo.load_model("model").result.converged
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (facts["columns"], facts["objective"], peak < 50 << 20) == (2 * 10**9, pytest.approx(objective), True)
@@ -245,6 +246,20 @@ def test_empty_columns_stay_where_they_can_take_up_a_simplex(run):
     run("fit wide.svm -o model --penalty simplex:50 --tol 1e-4")
     with_slack = CASE.but(X=sp.hstack([X, np.zeros((120, 1))], "csr"), l2=0, within=fo.Simplex(50))
     assert fo.load_model("model").result.objective == pytest.approx(with_slack.optimum, rel=1e-4)
+
+
+@pytest.mark.parametrize("labels", [POSITIVE, THREE], ids=["two", "three"])
+def test_a_hashed_models_result_has_every_column(run, labels):
+    X = sp.csr_array(CASE.X)
+    wide = sp.csr_array((X.data, X.indices * 10**4, X.indptr), (120, 10**5))
+    fo.write_libsvm("wide.svm", wide, labels)
+    run("fit wide.svm -o model")
+    model = fo.load_model("model")
+    assert model.columns.size < 10
+    np.testing.assert_allclose(model.result.predict_scores(wide), model.predict_scores(wide))
+    start, y = (model.result, labels) if labels is POSITIVE else (model.result.results[0], labels == 0)
+    resumed = fo.solve(fo.Problem(wide, y, "logistic", fo.L2(1 / 120)), warm_start=start)
+    assert resumed.history.objective[0] == pytest.approx(start.objective)
 
 
 def test_converted_data_gives_the_same_fit(run):

@@ -1,7 +1,8 @@
 """Choose a solver from cheap facts about the problem, and change it if progress is poor.
 
-The second-order solvers, `newton` and `cd`, cope with anything. `sdca` and `pdhg` go first where usually faster.
-Away from the CPU every pass has a high fixed cost, and `newton` takes the fewest. docs/solvers.md has the rules.
+The second-order solvers, `newton` and `cd`, cope with anything. `sdca`, `pdhg` and `compact.py` go first where they are
+usually faster. Away from the CPU every pass has a high fixed cost, and `newton` takes the fewest. docs/solvers.md has
+the rules.
 """
 
 import math
