@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from reference import KINKED, Case, noisy_targets
-from scipy.optimize import linprog
+from scipy.optimize import linprog, nnls
 
 import fastopt as fo
 from fastopt.data.columns import block_of
@@ -47,6 +47,15 @@ def test_auto_hands_collinear_columns_back_to_newton():
     result, names = solvers_in_turn(case.problem())
     assert (names, result.converged) == (["pdhg", "newton"], True)
     assert case.objective(result.coef, result.intercept) <= case.objective(*case.solution[:2]) * (1 + 1e-6)
+
+
+def test_auto_turns_to_it_where_least_squares_has_more_free_coefficients_than_rows():
+    rng = np.random.default_rng(0)
+    case = Case(rng.standard_normal((100, 600)), rng.standard_normal(100), l2=1e-3, lower=0.0, intercept=False)
+    result, names = solvers_in_turn(case.problem())
+    best = nnls(np.r_[case.X, np.sqrt(100 * case.l2) * np.eye(600)], np.r_[case.y, np.zeros(600)])[0]
+    assert 0 <= case.objective(result.coef, 0) - case.objective(best, 0) <= result.gap <= 1e-6 * result.objective
+    assert names == ["cd", "pdhg"]
 
 
 def test_zeros_are_those_of_the_linear_programmes_vertex():

@@ -203,10 +203,10 @@ class _DaskHessian(Hessian):
         return summed(_diagonal_and_row, self._blocks, self._backend.fit_intercept)
 
     def diagonal(self) -> Floats:
-        return self._diagonal_and_row[0].copy()
+        return self._diagonal_and_row[0]
 
     def intercept_row(self) -> Floats:
-        return self._diagonal_and_row[1].copy()
+        return self._diagonal_and_row[1]
 
     def gram_cost(self, n_rows: int) -> float:
         return self._gram_work + _ROUND_COST + _NUMBER_COST * self._size**2 if self._size <= MAX_GRAM else math.inf

@@ -39,6 +39,8 @@ _WINDOW = 6
 _CHEAP_GRAM = 2e7
 # About how many direct solves the second-order solvers take over a kink.
 _DIRECT_SOLVES = 300
+# `cd` solves a well-conditioned problem in fewer.
+_QUICK_PASSES = 30
 
 
 @dataclass(frozen=True)
@@ -103,8 +105,10 @@ def _suits_dual_ascent(context: Context, z: Floats) -> bool:
     row_length = n_entries / backend.n_rows
     if smooth and row_length < _LONG_ROW:
         return False
-    dense_quadratic = has_constant_curvature(backend.loss) and not backend.matrix.is_sparse
-    if backend.n_features >= backend.n_rows and not dense_quadratic:  # the dual is the smaller problem
+    has_quick_primal = has_constant_curvature(backend.loss) or (smooth and not is_quadratic(context.penalty))
+    if backend.n_features >= backend.n_rows and (
+        backend.matrix.is_sparse or not has_quick_primal
+    ):  # the dual is the smaller problem
         return True
     if smooth and row_length < _LONG_ROW * backend.threads.lanes / 2:  # whole passes share out among threads
         return False
@@ -126,6 +130,14 @@ def _may_suit_pdhg(context: Context) -> bool:
     if is_smooth(backend.loss) or not backend.matrix.is_sparse or PDHG().objection(backend.loss, context.penalty):
         return False
     return _is_dear(context, backend.n_features)
+
+
+def _may_outgrow_its_rows(context: Context) -> bool:
+    """With more free coefficients than rows, only the L2 part curves a dense least-squares fit, and `cd` crawls."""
+    backend, penalty = context.cpu, context.penalty
+    is_wide = backend.n_features > backend.n_rows and not backend.matrix.is_sparse
+    has_kinks = isinstance(penalty, Separable) and not is_quadratic(penalty)
+    return is_wide and has_kinks and has_constant_curvature(backend.loss) and is_strongly_convex(penalty)
 
 
 def _is_dear(context: Context, n_free: int) -> bool:
@@ -150,15 +162,22 @@ def _compact_first(context: Context, iterate: Iterate) -> Plan:
 
 def _whole_passes(context: Context, iterate: Iterate) -> Plan:
     """The second-order solver, but `pdhg` from when many coefficients are free and for as long as it gets on."""
-    if not _may_suit_pdhg(context):
+    if _may_outgrow_its_rows(context):
+        run = CD().start(context, iterate)
+        while not run.stalled and (run.passes < _QUICK_PASSES or _n_free(run) <= context.backend.n_rows):
+            yield run
+    elif not _may_suit_pdhg(context):
         return _second_order(context).start(context, iterate)
-    if not is_quadratic(context.penalty) and not _is_dear(context, iterate.x.nonzero()[0].size):
+    elif is_quadratic(context.penalty) or _is_dear(context, iterate.x.nonzero()[0].size):
+        return (yield from _pdhg_first(context, iterate))
+    else:
         run = CD().start(context, iterate)
         while not run.stalled and not _is_dear(context, _n_free(run)):
             yield run
-        if run.stalled:
-            return run
-        iterate = run.certificate().at
+    return run if run.stalled else (yield from _pdhg_first(context, run.certificate().at))
+
+
+def _pdhg_first(context: Context, iterate: Iterate) -> Plan:
     run = PDHG().start(context, iterate)
     while not run.stalled and run.passes < _DIRECT_SOLVES * max(_direct_passes(context, _n_free(run)), 10):
         yield run

@@ -12,7 +12,8 @@ import numpy as np
 
 from fastopt.elementary import clip
 from fastopt.jit import Floats, elementwise, frozen
-from fastopt.vectors import combine, dot
+from fastopt.solvers.conjugate_gradients import conjugate_steps
+from fastopt.vectors import dot
 
 Mask = Any
 
@@ -113,23 +114,14 @@ def _descend(
     quadratic: Quadratic, face: Mask, slopes: Floats, share: float, least: Floats, most: Floats
 ) -> tuple[Floats, Floats]:
     """A step that leaves this share of the squared slopes on the face, or strays too far from it, and its product."""
-    solve, residual = quadratic.preconditioner(face), np.where(face, -slopes, 0.0)
-    direction, total_response, search = 0.0 * residual, 0.0 * residual, solve(residual)
-    target = share * (norm := dot(residual, search))
-    while norm > target:
-        response = quadratic.product(search)
-        if not 0 < (curvature := dot(search, response)) < math.inf:
-            break
-        combine(direction, 1, norm / curvature, search)
-        combine(total_response, 1, norm / curvature, response)
-        combine(residual, 1, -norm / curvature, np.where(face, response, 0.0))
+    start = np.where(face, -slopes, 0.0)
+    direction, residual = 0.0 * start, start.copy()
+    # The preconditioner ignores the residual off the face, where it gathers the rest of the step's product.
+    for _ in conjugate_steps(quadratic.product, quadratic.preconditioner(face), residual, share, direction):
         strayed, travelled = _squared_lengths(direction, least, most, quadratic.diagonal)
         if strayed > _OUTSIDE * travelled or quadratic.is_spent():
             break
-        preconditioned, previous = solve(residual), norm
-        norm = dot(residual, preconditioned)
-        combine(search, norm / previous, 1, preconditioned)
-    return direction, total_response
+    return direction, start - residual
 
 
 def _bend(

@@ -4,6 +4,7 @@ It sees the data only through whole passes: gradients, Hessian products, and the
 `proximal_newton.py` does the same for L1 terms and bounds.
 """
 
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -16,12 +17,13 @@ from fastopt.losses.protocol import Loss, has_constant_curvature, is_smooth
 from fastopt.penalties.protocol import Regulariser, is_quadratic, is_strongly_convex, ridge
 from fastopt.penalties.separable import Separable
 from fastopt.solvers.base import CALL_COST, Context, InnerSolver, Run, StallWatch
+from fastopt.solvers.conjugate_gradients import conjugate_steps
 from fastopt.solvers.damping import Damping
 from fastopt.solvers.line_search import line_search
 from fastopt.solvers.multipliers import MultipliersRun
 from fastopt.solvers.preconditioners import MAX_FACTORED, Cholesky, Diagonal
 from fastopt.solvers.proximal_newton import ProximalNewtonRun
-from fastopt.vectors import combine, dot
+from fastopt.vectors import dot
 
 _MAX_CG_STEPS = 500
 
@@ -106,27 +108,20 @@ class _NewtonRun(Run):
             self._preconditioner, self._spent = Cholesky(gram), 0.0
             self.passes += 1
         elif not isinstance(self._preconditioner, Cholesky):
-            self._preconditioner = Diagonal(backend, hessian, added)
+            self._preconditioner = Diagonal(*Diagonal.parts(backend, hessian), added)
             self.passes += 1 + backend.fit_intercept
 
-        direction, residual = backend.zeros(), -self._gradient
-        search = self._preconditioner.solve(residual)
-        if not np.isfinite(norm := dot(residual, search)):
-            return direction
-        target = norm * self._forcing() ** 2
-        for _ in range(int(min(_MAX_CG_STEPS, max(factor_cost / step_cost, 10)))):
-            response = hessian.product(search)
-            response += added * search
-            self.passes += 1
-            self._spent += step_cost
-            if not (curvature := dot(search, response)) > 0:
+        def product(v: Floats) -> Floats:
+            self.passes, self._spent = self.passes + 1, self._spent + step_cost
+            response = hessian.product(v)
+            response += added * v
+            return response
+
+        direction, most = backend.zeros(), min(_MAX_CG_STEPS, max(factor_cost / step_cost, 10))
+        steps = conjugate_steps(product, self._preconditioner.solve, -self._gradient, self._forcing() ** 2, direction)
+        for _ in itertools.islice(steps, int(most)):
+            if self.context.out_of_time():
                 break
-            combine(direction, 1, norm / curvature, search)
-            combine(residual, 1, -norm / curvature, response)
-            preconditioned, previous = self._preconditioner.solve(residual), norm
-            if not (norm := dot(residual, preconditioned)) > target or self.context.out_of_time():
-                break
-            combine(search, norm / previous, 1, preconditioned)
         return direction
 
     def _search(self, direction: Floats) -> float:

@@ -18,15 +18,22 @@ MAX_FACTORED = 4096
 class Diagonal:
     """The diagonal of the Hessian after centring the columns, which takes out their coupling to the intercept."""
 
-    def __init__(self, backend: Backend, hessian: Hessian, added: Floats) -> None:
+    @staticmethod
+    def parts(backend: Backend, hessian: Hessian) -> tuple[Floats, Floats | None]:
+        """The diagonal and any intercept's row, with a column for each score. Each takes a pass."""
         shape = -1, backend.width
-        diagonal, added, self._means = hessian.diagonal().reshape(*shape), added.reshape(*shape), None
-        if backend.fit_intercept:
-            sums, own = hessian.intercept_row().reshape(*shape), diagonal[-1] + added[-1]
-            sums[-1] = 0
+        return hessian.diagonal().reshape(*shape), hessian.intercept_row().reshape(
+            *shape
+        ) if backend.fit_intercept else None
+
+    def __init__(self, diagonal: Floats, sums: Floats | None, added: Floats) -> None:
+        added, self._means = added.reshape(*diagonal.shape), None
+        if sums is not None:
+            own = diagonal[-1] + added[-1]
             self._means = np.where(own > 0, sums / own, 0.0)
+            self._means[-1] = 0
             diagonal = np.maximum(diagonal - sums * self._means, CANCELLED * diagonal)
-        diagonal += added
+        diagonal = diagonal + added
         self._inverse = np.where(diagonal > 0, 1 / diagonal, 0.0)
 
     def solve(self, residual: Floats) -> Floats:

@@ -4,7 +4,6 @@ Each step minimises the loss's quadratic model plus the exact penalty. The model
 until those have cost as much as the Gram matrix of the columns that matter.
 """
 
-import functools
 import math
 from collections.abc import Callable
 
@@ -30,39 +29,20 @@ _MAX_PRODUCTS = 300
 _NARROWING = 5
 
 
-class _Remembered(Hessian):
-    """Each face has its own preconditioner, and all are made from the same two passes."""
-
-    def __init__(self, hessian: Hessian) -> None:
-        self._hessian, self._diagonal, self.product_cost = hessian, hessian.diagonal(), hessian.product_cost
-
-    def product(self, v: Floats) -> Floats:
-        return self._hessian.product(v)
-
-    def diagonal(self) -> Floats:
-        return self._diagonal.copy()
-
-    def intercept_row(self) -> Floats:
-        return self._intercept_row
-
-    @functools.cached_property
-    def _intercept_row(self) -> Floats:
-        return self._hessian.intercept_row()
-
-
 class _Implicit:
     """The model's matrix, with a pass for each product."""
 
     def __init__(self, context: Context, hessian: Hessian, added: Floats, most: float) -> None:
-        self._context, self._hessian, self._added, self._most = context, _Remembered(hessian), added, most
-        self.diagonal, self.n_products = self._hessian.diagonal() + added, 0
+        self._context, self._hessian, self._added, self._most = context, hessian, added, most
+        self._parts = Diagonal.parts(context.backend, hessian)  # which the preconditioners of all faces share
+        self.diagonal, self.n_products = self._parts[0].ravel() + added, 0
 
     def product(self, v: Floats) -> Floats:
         self.n_products += 1
         return self._hessian.product(v) + self._added * v
 
     def preconditioner(self, face: Mask) -> Callable[[Floats], Floats]:
-        return Diagonal(self._context.backend, self._hessian, np.where(face, self._added, math.inf)).solve
+        return Diagonal(*self._parts, np.where(face, self._added, math.inf)).solve
 
     def is_spent(self) -> bool:
         return self.n_products >= self._most or self._context.out_of_time()
