@@ -175,7 +175,7 @@ class ManyResults(Predictor):
     classes: NDArray[Any] | None  # the labels of a one-against-rest fit
 
     @functools.cached_property
-    def coef(self) -> Floats:  # type: ignore[override]
+    def coef(self) -> Floats:
         return np.stack([result.coef for result in self.results], axis=1)
 
     @property

@@ -2,7 +2,7 @@
 
 import abc
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -36,8 +36,13 @@ class History(NamedTuple):
 class Predictor(abc.ABC):
     """The predictions of one linear model, or of one for each target."""
 
-    coef: Floats
-    intercept: Any
+    if TYPE_CHECKING:  # at run time, a property would be taken for a field's default
+
+        @property
+        def coef(self) -> Floats: ...
+
+        @property
+        def intercept(self) -> Any: ...
 
     @abc.abstractmethod
     def _check_input(self, X: Any) -> None: ...

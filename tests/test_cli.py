@@ -240,14 +240,6 @@ def test_hashed_features_take_memory_for_those_that_occur(run):
     np.testing.assert_allclose(scores, fo.load_model("narrow").predict_scores(X), atol=1e-3)
 
 
-def test_empty_columns_stay_where_they_can_take_up_a_simplex(run):
-    X = sp.csr_array(CASE.X)
-    fo.write_libsvm("wide.svm", sp.csr_array((X.data, X.indices * 5000, X.indptr), (120, 40_000)), CASE.y)
-    run("fit wide.svm -o model --penalty simplex:50 --tol 1e-4")
-    with_slack = CASE.but(X=sp.hstack([X, np.zeros((120, 1))], "csr"), l2=0, within=fo.Simplex(50))
-    assert fo.load_model("model").result.objective == pytest.approx(with_slack.optimum, rel=1e-4)
-
-
 @pytest.mark.parametrize("labels", [POSITIVE, THREE], ids=["two", "three"])
 def test_a_hashed_models_result_has_every_column(run, labels):
     X = sp.csr_array(CASE.X)

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
+from reference import random_case
 
 import fastopt as fo
 from fastopt import linear_model as lm
+from fastopt.cli import main
 from fastopt.data.columns import Columns
 
 RNG = np.random.default_rng(0)
@@ -68,3 +70,12 @@ def test_memory_is_linear_in_the_number_of_targets(model):
     coef, intercepts = ridge(targets, 0.1)
     assert_allclose(model.coef_, coef.T, atol=1e-5)
     assert_allclose(model.intercept_, intercepts, atol=1e-5)
+
+
+def test_the_command_keeps_empty_columns_that_can_take_up_a_simplex(tmp_path):
+    case, data, model = random_case("logistic"), str(tmp_path / "wide.svm"), str(tmp_path / "model")
+    X = case.X
+    fo.write_libsvm(data, sp.csr_array((X.data, X.indices * 5000, X.indptr), (120, 40_000)), case.y)
+    assert main(["fit", data, "-o", model, "--penalty", "simplex:50", "--tol", "1e-4"]) == 0
+    with_slack = case.but(X=sp.hstack([X, np.zeros((120, 1))], "csr"), within=fo.Simplex(50))
+    assert fo.load_model(model).result.objective == pytest.approx(with_slack.optimum, rel=1e-4)
