@@ -237,8 +237,8 @@ def _prefetcher(locality: int) -> Any:
 
 # Start loading the element at a flat position of a C-ordered array. Harmless out of bounds.
 prefetch: Callable[[NDArray[Any], int], None] = _prefetcher(3)
-# The same for data that is read once, and should not push the model out of the caches.
-prefetch_once: Callable[[NDArray[Any], int], None] = _prefetcher(0)
+# The same, but only as far as the second cache, which can wait for several times as many lines at once as the first.
+prefetch_bulk: Callable[[NDArray[Any], int], None] = _prefetcher(2)
 
 
 def _bit_cast(source: Any, target: Any) -> Any:

@@ -13,7 +13,7 @@ from fastopt.backends.hessian import CpuHessian
 from fastopt.backends.per_row import Samples
 from fastopt.data.columns import Columns
 from fastopt.data.matrix import Matrix
-from fastopt.data.rows import CACHED_NUMBERS, Mapping, Rows, prefetch_columns, read_ahead, row_adds, row_dots
+from fastopt.data.rows import Mapping, Rows, prefetch_columns, read_ahead, row_adds, row_dots
 from fastopt.data.scaling import spreads
 from fastopt.jit import Floats, Integers, frozen, kernel, signed, unsigned
 from fastopt.losses import Squared
@@ -43,9 +43,8 @@ def _sweep(
         last = min(first + _BLOCK, stop)
         for i in range(first, last):
             read_ahead(rows, i)
-            if x.size > CACHED_NUMBERS:
-                prefetch_columns(rows, min(i + 2, stop - 1), x, n_scores)
-                prefetch_columns(rows, i, out, n_scores)
+            prefetch_columns(rows, min(i + 2, stop - 1), x, n_scores)
+            prefetch_columns(rows, i, out, n_scores)
             row_dots(rows, i, x, n_scores, z, i * n_scores)
         for i in range(unsigned(first), unsigned(last)):
             row_derivative(loss, samples.y[i], z, signed(i) * n_scores, u)

@@ -16,10 +16,12 @@ from fastopt.data.rows import (
     add_scaled,
     entry,
     look_ahead,
+    prefetch_columns,
     read_ahead,
     row_add,
     row_adds,
     row_dot,
+    soon,
     span,
 )
 from fastopt.jit import Floats, Integers, frozen, kernel, prefetch, signed, unsigned
@@ -46,6 +48,9 @@ def _product(rows: Rows, start: int, stop: int, curved: Integers, curvatures: Fl
         else:
             i = step
             read_ahead(rows, i)
+        later = soon(curved, step) if curved.size else min(step + 2, stop - 1)
+        prefetch_columns(rows, later, v, 1)
+        prefetch_columns(rows, later, out, 1)
         if curvatures[unsigned(i), 0] != 0:
             response = curvatures[unsigned(i), 0] * (row_dot(rows, i, v) + v[last])
             row_add(rows, i, response, out)

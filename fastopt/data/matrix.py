@@ -17,6 +17,7 @@ from fastopt.data.rows import (
     Mapping,
     Rows,
     Squares,
+    prefetch_columns,
     read_ahead,
     row_adds,
     row_dots,
@@ -37,6 +38,7 @@ _FEW_COLUMNS = 1 << 15
 def _gather(lines: Rows, start: int, stop: int, vector: Floats, width: int, out: Floats) -> None:
     for i in range(start, stop):
         read_ahead(lines, i)
+        prefetch_columns(lines, min(i + 2, stop - 1), vector, width)
         row_dots(lines, i, vector, width, out, i * width)
 
 
@@ -44,6 +46,7 @@ def _gather(lines: Rows, start: int, stop: int, vector: Floats, width: int, out:
 def _scatter(lines: Rows, start: int, stop: int, scales: Floats, width: int, out: Floats) -> None:
     for i in range(start, stop):
         read_ahead(lines, i)
+        prefetch_columns(lines, min(i + 2, stop - 1), out, width)
         row_adds(lines, i, scales, i * width, out, width)
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from fastopt.jit import Floats, Integers, double, inline, method, prefetch, prefetch_once, signed, unsigned
+from fastopt.jit import Floats, Integers, double, formula, inline, method, prefetch, prefetch_bulk, signed, unsigned
 
 # Past this many entries the processor's own prefetcher has picked the row up.
 _PREFETCHED_ENTRIES = 256
@@ -36,9 +36,9 @@ class CsrRows(NamedTuple):
 
     def prefetch_entries(self, start: int, stop: int) -> None:
         for position in range(start, stop, 16):
-            prefetch_once(self.indices, position)
-            prefetch_once(self.values, position)
-            prefetch_once(self.values, position + 8)
+            prefetch_bulk(self.indices, position)
+            prefetch_bulk(self.values, position)
+            prefetch_bulk(self.values, position + 8)
 
 
 class DenseRows(NamedTuple):
@@ -58,7 +58,7 @@ class DenseRows(NamedTuple):
 
     def prefetch_entries(self, start: int, stop: int) -> None:
         for position in range(start, stop, 8):
-            prefetch_once(self.values, position)
+            prefetch_bulk(self.values, position)
 
 
 class MappedRows(NamedTuple):
@@ -66,6 +66,9 @@ class MappedRows(NamedTuple):
 
     stored: "Rows"
     mapping: "Mapping"
+
+    def is_dense(self) -> bool:
+        return is_dense(self.stored)
 
     def span(self, i: int) -> tuple[int, int]:
         return span(self.stored, i)
@@ -168,10 +171,17 @@ def read_ahead(rows: Rows, i: int) -> None:
 
 @inline
 def prefetch_columns(rows: Rows, i: int, vector: Floats, width: int) -> None:
-    """Start loading the parts of a long vector that row i will meet."""
-    start, stop = span(rows, i)
-    for position in range(start, start if is_dense(rows) else stop):
-        prefetch(vector, signed(entry(rows, position, start)[0]) * width)
+    """If the vector is long, start loading the parts of it that row i will meet. Best called two rows early."""
+    if vector.size > CACHED_NUMBERS and not is_dense(rows):
+        start, stop = span(rows, i)
+        for position in range(start, stop):
+            prefetch_bulk(vector, signed(entry(rows, position, start)[0]) * width)
+
+
+@formula
+def soon(order: Integers, step: int) -> int:
+    """The row whose columns to prefetch at this step."""
+    return order[unsigned(min(step + 2, order.size - 1))]
 
 
 @inline

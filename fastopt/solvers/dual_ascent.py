@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastopt.data.rows import NONZERO, Rows, Squares, entry, look_ahead, row_add, row_dot, span
+from fastopt.data.rows import NONZERO, Rows, Squares, entry, look_ahead, prefetch_columns, row_add, row_dot, soon, span
 from fastopt.elementary import TINY
 from fastopt.jit import Floats, Integers, aligned_table, kernel, unsigned
 from fastopt.losses.protocol import Loss, conjugate_near, dual_step, value
@@ -30,6 +30,8 @@ def _sweep(
     losses = gaps = 0.0
     for t in range(order.size):
         look_ahead(rows, samples, order, t)
+        prefetch_columns(rows, soon(order, t), x, 1)
+        prefetch_columns(rows, soon(order, t), lines, 2)
         i = order[t]
         row = unsigned(i)
         y, weight = samples[row, TARGET], samples[row, WEIGHT]

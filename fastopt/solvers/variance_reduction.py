@@ -12,7 +12,7 @@ import numpy as np
 
 from fastopt.certificate import Certificate, Iterate
 from fastopt.checks import checked_number
-from fastopt.data.rows import STORED, Rows, entry, look_ahead, span
+from fastopt.data.rows import STORED, Rows, entry, look_ahead, prefetch_columns, soon, span
 from fastopt.jit import Floats, Integers, aligned_table, formula, inline, kernel, signed, unsigned
 from fastopt.losses.protocol import Loss, is_smooth, row_derivative, width
 from fastopt.objectives import FiniteSum, Objective
@@ -74,6 +74,7 @@ def _epoch(
     changes = 0.0
     for t in range(order.size):
         look_ahead(rows, samples, order, t)
+        prefetch_columns(rows, soon(order, t), lines, n_scores * lines.shape[1])
         i = order[t]
         row, elapsed = unsigned(i), float(done + t)
         _scores(rows, i, offset, lines, n_scores, z)
