@@ -88,10 +88,12 @@ class Dual:
         self.centre, self.centre_intercept = centre[:-1], centre[-1]
         self._compliance = self._intercept_compliance = 0.0
 
-        self._round_rows = max(ROUND_WORK, (1.2 if self.is_linear else 6) * backend.n_features) / step_work(backend)
+        # The fewest rows that repay merging the copies; and how many make it cheap, for a few more epochs in a hundred.
+        merging = (1.2 if self.is_linear else 6) * backend.n_features
+        self._least_rows, self._round_rows = (max(ROUND_WORK, k * merging) / step_work(backend) for k in (1, 2.5))
         coupling = curvature * backend.mean_row_norm() / backend.n_rows
         most = 4 if coupling < np.min(self._ridge) / 2 else 2  # copies weaken the steps of strongly coupled rows
-        n_copies = count_copies(backend.threads.lanes, backend.n_rows / self._round_rows, most)
+        n_copies = count_copies(backend.threads.lanes, backend.n_rows / self._least_rows, most)
         self._points = np.zeros((n_copies, centre.size))
         self._lines = np.zeros((n_copies, 0 if self.is_linear else backend.n_features, 2))
         self.x, self._points[:, -1], self._copies_agree = self._points[0], centre[-1], self.is_linear
@@ -145,8 +147,8 @@ class Dual:
         backend, order = self._backend, shuffled(rows, self._context.rng, block_length(self._backend))
         order = backend.matrix.grouped_for_disk(order, self._context.rng)
         stride = 1 << (rows.size // GAP_SAMPLE // 2).bit_length()
-        n_rounds = round(rows.size / self._round_rows / len(self._points))
-        n_copies = len(self._points) if n_rounds else 1
+        n_copies = len(self._points) if 2 * rows.size > self._least_rows * len(self._points) else 1
+        n_rounds = max(round(rows.size / self._round_rows / n_copies), 1)
         shared = self._matrix.lines, backend.loss, self._penalty, self.samples, self._offset, self.gains, stride - 1
 
         def visit(copy: int, piece: Integers) -> tuple[float, float]:
