@@ -8,7 +8,7 @@ difference. The terms in x alone add up in PAID, and the factor of u, g − m·x
 import math
 from typing import NamedTuple
 
-from fastopt.data.rows import CsrRows, Rows, entry, row_add, row_dot, span
+from fastopt.data.rows import CsrRows, Rows, entry, prefetch_columns, row_add, row_dot, span
 from fastopt.jit import Floats, inline, kernel
 from fastopt.losses.protocol import Loss, derivative, value
 from fastopt.mirror_maps.multiplicative import largest_magnitude
@@ -170,6 +170,8 @@ def play_sparse(
     shrinks = rule.ridge + l2 > 0
     scale, square = 1.0, norm(x) ** 2 if shrinks else 0.0
     for t in range(first, last):
+        for part in (X, PLAYED, SLOPES, GRADIENT):
+            prefetch_columns(rows, min(t + 2, last - 1), table[part], 1)
         start, stop = span(rows, t)
         for position in range(start, stop):
             row[entry(rows, position, start)[0]] = 0.0
