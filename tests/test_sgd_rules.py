@@ -10,6 +10,7 @@ from scipy.special import expit, softmax
 
 import fastopt as fo
 from fastopt.solvers.sampling import Sampler
+from fastopt.solvers.stochastic import sparse_steps
 from fastopt.solvers.stochastic.sparse_steps import SparseSteps
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastopt.ConvergenceWarning")
@@ -171,6 +172,26 @@ def test_a_long_run_with_checks_on_the_way(penalty, monkeypatch):
 def test_dense_rows(monkeypatch):
     check(fo.SGD(0.2, "linear", adagrad=True), "elastic net", monkeypatch, layout=np.array)
     check(fo.SGD(fo.Decay(0.5), "linear"), "elastic net", monkeypatch, layout=np.array)
+
+
+@pytest.mark.parametrize("loss", ["hinge", "multinomial"])
+@pytest.mark.parametrize("penalty", [fo.L2(1e-3), fo.ElasticNet(l1=1e-3, l2=0.1)], ids=["weak l2", "elastic net"])
+def test_rows_longer_than_the_bench_in_a_model_wide_enough_to_prefetch(loss, penalty, monkeypatch):
+    data, rng, n_columns = Data(loss), np.random.default_rng(2), 400
+    X = rng.normal(0, 0.1, (N_ROWS, n_columns)) * (rng.random((N_ROWS, n_columns)) < np.linspace(0, 1, N_ROWS)[:, None])
+    data.A, data.start = np.c_[X, np.ones(N_ROWS)], rng.normal(0, 0.1, (n_columns + 1, data.width))
+    monkeypatch.setitem(PENALTIES, "own", penalty)
+    for solver in *(fo.SGD(0.05, "linear", batch_size=size, adagrad=True) for size in (1, 4)), fo.SGD(0.3, "linear"):
+        with pytest.MonkeyPatch.context() as limits, pytest.MonkeyPatch.context() as draws:
+            limits.setattr(sparse_steps, "CACHED_NUMBERS", 100)
+            limits.setattr(sparse_steps, "_FEW_COEFFICIENTS", 100)
+            check(solver, "own", draws, data, epochs=2)
+
+
+def test_a_coefficient_comes_to_rest_at_the_right_step_of_an_erratic_schedule(monkeypatch):
+    steps = np.random.default_rng(3).lognormal(-4, 2, 10_000).clip(max=1)
+    for penalty in "l1", "bounds that exclude 0":
+        check(fo.SGD(lambda k: steps[int(k)], "linear"), penalty, monkeypatch, epochs=20)
 
 
 def test_the_default_rule_is_implicit_with_a_step_for_each_scale_of_column(monkeypatch):

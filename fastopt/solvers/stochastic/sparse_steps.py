@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastopt.backends.oracles import GAIN, OFFSET, TARGET, DrawnRows
-from fastopt.data.rows import CACHED_NUMBERS, Rows, entry, is_dense, look_ahead, row_adds, span
+from fastopt.data.rows import CACHED_NUMBERS, Rows, entry, is_dense, look_ahead, row_adds, soon, span
 from fastopt.elementary import TINY
 from fastopt.jit import (
     Floats,
@@ -18,7 +18,6 @@ from fastopt.jit import (
     promise_no_overlap,
     signed,
     unsigned,
-    unvectorised,
 )
 from fastopt.losses.protocol import row_derivative, row_implicit_derivative, width
 from fastopt.penalties.protocol import Regulariser, is_quadratic
@@ -26,7 +25,7 @@ from fastopt.penalties.separable import Separable
 from fastopt.penalties.sets import Ball
 from fastopt.schedules import Schedule
 from fastopt.solvers.stochastic import adagrad, lazy
-from fastopt.solvers.stochastic.lazy import Store, begin, class_of, finish, prefetch_coefficient, push, read, read_all
+from fastopt.solvers.stochastic.lazy import Store, begin, finish, prefetch_coefficient, push_row, read_all, read_row
 from fastopt.solvers.stochastic.trajectory import WEIGHT, Trajectory
 from fastopt.vectors import dot
 
@@ -35,6 +34,8 @@ VALUE, TOTAL, SQUARES = range(3)
 # How far a scale may fall between rebases. An average is a difference that grows as the scale falls.
 _FAINTEST, _FAINTEST_WITH_AVERAGE = 1e-50, 2.0**-8
 _LEAST_AGE = 4096
+# More than this leave the first cache, so a mark and its remainder share a line. Fewer lie apart, to suit dense rows.
+_FEW_COEFFICIENTS = 1 << 14
 
 
 class Rule(NamedTuple):
@@ -51,46 +52,6 @@ def _prefetch_row(rows: Rows, i: int, store: Store, n_scores: int) -> None:
     for position in range(start, start if is_dense(rows) else stop):
         j = signed(entry(rows, position, start)[0])
         prefetch_coefficient(store, j, j * n_scores)
-
-
-@inline
-def _read_row(rows: Rows, i: int, store: Store, reaches: Floats, n_scores: int, z: Floats) -> float:
-    """Add the row's scores to z. Return how far a step along the row, of unit derivative, would move them."""
-    start, stop = span(rows, i)
-    total = reach = 0.0
-    for position in range(start, stop):
-        j, x = entry(rows, position, start)
-        j = j if is_dense(rows) else unvectorised(j)
-        kind = unsigned(class_of(store.classes, j))
-        reach += x * x * reaches[kind]
-        if n_scores == 1:
-            total += x * read(store, j, kind)
-        else:
-            for k in range(n_scores):
-                z[k] += x * read(store, unsigned(signed(j) * n_scores + k), kind)
-    z[0] += total
-    return reach
-
-
-@inline
-def _push_row(rows: Rows, i: int, store: Store, n_scores: int, u: Floats, pending: Floats) -> float:
-    """Push the row's own gradient, or if there is a batch's, what is still pending of that."""
-    start, stop = span(rows, i)
-    pushed, first = 0.0, u[0]
-    if n_scores == 1 and not pending.size:
-        for position in range(start, stop if first != 0 else start):
-            j, x = entry(rows, position, start)
-            pushed += push(store, j, unsigned(class_of(store.classes, j)), x * first)
-        return pushed
-    for position in range(start, stop):
-        j, x = entry(rows, position, start)
-        for k in range(n_scores):
-            c, gradient = unsigned(signed(j) * n_scores + k), x * u[k]
-            if pending.size:
-                gradient, pending[c] = pending[c], 0.0
-            if gradient != 0:
-                pushed += push(store, c, unsigned(class_of(store.classes, j)), gradient)
-    return pushed
 
 
 @kernel
@@ -110,13 +71,13 @@ def _take_steps(
             slopes[k] = 0.0
         for draw in range(t * size, (t + 1) * size):
             look_ahead(rows, samples, order, draw)
-            if rule.prefetches and draw + 2 < order.size:
-                _prefetch_row(rows, order[draw + 2], store, n_scores)
+            if rule.prefetches:
+                _prefetch_row(rows, soon(order, draw), store, n_scores)
             i = order[unsigned(draw)]
             y, gain = samples[unsigned(i), TARGET], samples[unsigned(i), GAIN]
             for k in range(n_scores):
                 z[k] = intercepts[VALUE, k] + samples[unsigned(i), OFFSET + k]
-            reach = _read_row(rows, i, store, reaches, n_scores, z) + own_step * cautions[reaches.size]
+            reach = read_row(store, rows, i, reaches, n_scores, size == 1, z) + own_step * cautions[reaches.size]
             if rule.implicit:
                 row_implicit_derivative(loss, y, z, 0, gain * reach + TINY, u)
             else:
@@ -133,7 +94,7 @@ def _take_steps(
         tally[WEIGHT] += weights[t]
         pushed = 0.0
         for draw in range(t * size, (t + 1) * size):
-            pushed += _push_row(rows, order[unsigned(draw)], store, n_scores, u, pending)
+            pushed += push_row(store, rows, order[unsigned(draw)], n_scores, u, pending)
         for k in range(n_scores):
             intercepts[TOTAL, k] += weights[t] * intercepts[VALUE, k]
             if rule.adagrad and slopes[k] != 0:
@@ -157,11 +118,13 @@ class SparseSteps(Trajectory):
     ) -> None:
         super().__init__(x, schedule, average, rule.batch_size)
         self._store, self._size, self._intercepts = store, x.size - n_scores, np.zeros((3, n_scores))
-        self._rule = rule._replace(prefetches=x.size > CACHED_NUMBERS)
+        self._rule = rule._replace(prefetches=x.size * (4 if rule.adagrad else store.stride) > CACHED_NUMBERS)
         self._intercepts[VALUE], self._pending = x[-n_scores:], np.zeros(self._size * (rule.batch_size > 1))
         self._scratch = np.empty(n_scores), cautions, np.empty(cautions.size - 1)
         names = "lines", "marks", "remainders", "clocks", "history", "numbers"
         self.state |= {name: getattr(store, name) for name in names if hasattr(store, name)}
+        if not rule.adagrad:
+            self.state |= {name: self.state[name][:: store.stride] for name in ("marks", "remainders")}
         self.state["intercepts"] = self._intercepts
         self._rebase(x, np.zeros(x.size))
 
@@ -194,7 +157,8 @@ class SparseSteps(Trajectory):
             store.lines[:, adagrad.VALUE], store.lines[:, adagrad.TOTAL] = x[:size], totals[:size]
             store.lines[:, adagrad.SEEN] = store.numbers[adagrad.TAKEN]
             return
-        store.marks[:], store.remainders[:] = x[:size], totals[: store.remainders.size]
+        marks, remainders = self.state["marks"], self.state["remainders"]
+        marks[:], remainders[:] = x[:size], totals[: remainders.size]
         store.clocks[: lazy.L2], store.numbers[lazy.AGE] = np.eye(lazy.L2, 1), 0
         store.numbers[lazy.SQUARES] = dot(x[:size], x[:size])
 
@@ -210,7 +174,9 @@ def lazy_store(penalty: Regulariser, size: int, classes: Integers, l2: Floats, a
     history = np.zeros((l2.size, lazy.L2 * searched, longest))
     numbers = np.array([0, longest, _FAINTEST_WITH_AVERAGE if averaged else _FAINTEST, radius, 0])
     kinds = lazy.Classes(frozen(classes)) if classes.size else lazy.InBall() if radius < math.inf else lazy.OneClass()
-    parts = np.zeros(size), np.zeros(size * averaged), kinds, clocks, history, numbers
+    table = aligned_table(1 + averaged, size).ravel()
+    sums = (table, table[1:], 2) if averaged and size > _FEW_COEFFICIENTS else (table[:size], table[size:], 1)
+    parts = *sums, kinds, clocks, history, numbers
     if plain:
         return lazy.Scaled(*parts)
     return lazy.Thresholded(*parts, penalty, bool(np.isfinite(np.broadcast_arrays(*penalty.columns()[2:])).any()))
@@ -218,4 +184,4 @@ def lazy_store(penalty: Regulariser, size: int, classes: Integers, l2: Floats, a
 
 def adagrad_store(penalty: Separable, size: int, average: str, step: float) -> Store:
     base, slope = (0.0, 1.0) if average in ("auto", "linear") else ({"last": 0.0, "step": step}.get(average, 1.0), 0.0)
-    return adagrad.AdaGradStore(aligned_table(size, 4), lazy.OneClass(), np.zeros(3), penalty, base, slope)
+    return adagrad.AdaGradStore.of(penalty, size, base, slope)

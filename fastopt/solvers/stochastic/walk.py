@@ -91,9 +91,9 @@ class Proximal(NamedTuple):
 
 
 @formula
-def adagrad_step(penalty: Regulariser, j: int, w: float, gradient: float, squares: float, step: float) -> float:
-    """The proximal step of size step/√squares."""
-    stiffness = math.sqrt(squares) / step
+def adagrad_step(penalty: Regulariser, j: int, w: float, gradient: float, squares: float, inverse_step: float) -> float:
+    """The proximal step of size 1/(inverse_step·√squares)."""
+    stiffness = math.sqrt(squares) * inverse_step
     return minimiser(penalty, j, stiffness * w - gradient, stiffness) if squares > 0 else w
 
 
@@ -109,7 +109,7 @@ class AdaGrad(NamedTuple):
             memory[j] += gradient[j] * gradient[j]
             length = step * self.units[j] if self.units.size else step
             if j < self.n_penalised:
-                x[j] = adagrad_step(self.penalty, j, x[j], gradient[j], memory[j], length)
+                x[j] = adagrad_step(self.penalty, j, x[j], gradient[j], memory[j], 1 / length)
             elif memory[j] > 0:
                 x[j] -= length * gradient[j] / math.sqrt(memory[j])
 
