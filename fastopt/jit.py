@@ -321,6 +321,11 @@ leading_zeros: Callable[[int], int] = _zero_counter("ctlz")
 trailing_zeros: Callable[[int], int] = _zero_counter("cttz")
 
 
+@intrinsic
+def count_ones(typing_context: Any, bits: Any) -> Any:
+    return types.int64(types.uint64), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
 def digest(*parts: Any) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
 

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastopt.data import on_disk
+from fastopt.data.renumbering import renumbered
 from fastopt.data.rows import (
     Affine,
     CsrRows,
@@ -150,19 +151,16 @@ class Matrix:
         source, n_columns = self.source, self.shape[1]
         if not self.is_sparse or n_columns < max(self.n_entries / 4, _FEW_COLUMNS) or self.is_on_disk:
             return None
-        is_held = np.diff(source.indptr) > 0 if self.by_columns else np.zeros(n_columns, bool)
-        if not self.by_columns:
-            is_held[source.indices] = True
-        if not 0 < (columns := np.flatnonzero(is_held)).size <= n_columns / 2:
+        if self.by_columns:
+            held = source.indices, np.flatnonzero(np.diff(source.indptr))
+        else:
+            held = renumbered(source.indices, n_columns, n_columns // 2)
+        if held is None or not 0 < (columns := held[1]).size <= n_columns / 2:
             return None
         narrow, norms = type(source)((self.shape[0], columns.size)), self.line_norms
-        narrow.data, narrow.indices, narrow.indptr = source.data, source.indices, source.indptr
+        narrow.data, narrow.indices, narrow.indptr = source.data, held[0], source.indptr
         if self.by_columns:
             narrow.indptr, norms = source.indptr[np.append(columns, -1)], norms[columns]
-        else:
-            places = np.empty(n_columns, source.indices.dtype)
-            places[columns] = np.arange(columns.size)
-            narrow.indices = places[source.indices]
         narrow.has_sorted_indices = self.is_ordered
         matrix = dataclasses.replace(Matrix.over(narrow), line_norms=norms)
         return matrix.transformed(Affine(*(part[columns] for part in self.affine))) if self.affine else matrix, columns
