@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fastopt.jit import Floats, Integers, double, formula, inline, method, prefetch, prefetch_bulk, signed, unsigned
 
 # Past this many entries the processor's own prefetcher has picked the row up.
-_PREFETCHED_ENTRIES = 256
+_PREFETCHED_ENTRIES = 1024
 _ROWS_AHEAD = 6
 _POINTERS_AHEAD = 16
 _ENTRIES_AHEAD = 1024
