@@ -151,6 +151,7 @@ class Matrix:
         source, n_columns = self.source, self.shape[1]
         if not self.is_sparse or n_columns < max(self.n_entries / 4, _FEW_COLUMNS) or self.is_on_disk:
             return None
+        held: tuple[Integers, Integers] | None
         if self.by_columns:
             held = source.indices, np.flatnonzero(np.diff(source.indptr))
         else:
