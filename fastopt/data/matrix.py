@@ -32,7 +32,7 @@ _LINE_OVERHEAD = 4
 # Dense tiles do about this many multiply-adds in the time of a sparse one.
 TILE_SPEEDUP = 8
 # Vectors this short cost next to nothing, however much of them is unused.
-_FEW_COLUMNS = 1 << 15
+FEW_COLUMNS = 1 << 15
 
 
 @kernel
@@ -139,17 +139,20 @@ class Matrix:
             return self
         known, part = self.__dict__.get("_part", ((), self))
         if not np.array_equal(known, columns):
-            part = _stored_by_rows(self.source[:, columns])
-            if self.affine:
-                part = part.transformed(Affine(*(array[columns] for array in self.affine)))
+            part = self.holding(self.source[:, columns], columns)
             self.__dict__["_part"] = columns, part
         return part
+
+    def holding(self, stored: Any, columns: Integers) -> "Matrix":
+        """A matrix of values that were copied out of these columns, which is read as they are."""
+        part = _stored_by_rows(stored)
+        return part.transformed(Affine(*(array[columns] for array in self.affine))) if self.affine else part
 
     @functools.cached_property
     def without_empty_columns(self) -> "tuple[Matrix, Integers] | None":
         """The same values under new column numbers, and the old ones; or None if that would save little."""
         source, n_columns = self.source, self.shape[1]
-        if not self.is_sparse or n_columns < max(self.n_entries / 4, _FEW_COLUMNS) or self.is_on_disk:
+        if not self.is_sparse or n_columns < max(self.n_entries / 4, FEW_COLUMNS) or self.is_on_disk:
             return None
         held: tuple[Integers, Integers] | None
         if self.by_columns:
