@@ -237,8 +237,8 @@ def _prefetcher(locality: int) -> Any:
 
 # Start loading the element at a flat position of a C-ordered array. Harmless out of bounds.
 prefetch: Callable[[NDArray[Any], int], None] = _prefetcher(3)
-# The same for data that is read once, and should not push the model out of the caches.
-prefetch_once: Callable[[NDArray[Any], int], None] = _prefetcher(0)
+# The same, but only as far as the second cache, which can wait for several times as many lines at once as the first.
+prefetch_bulk: Callable[[NDArray[Any], int], None] = _prefetcher(2)
 
 
 def _bit_cast(source: Any, target: Any) -> Any:
@@ -319,6 +319,11 @@ def _zero_counter(instruction: str) -> Any:
 
 leading_zeros: Callable[[int], int] = _zero_counter("ctlz")
 trailing_zeros: Callable[[int], int] = _zero_counter("cttz")
+
+
+@intrinsic
+def count_ones(typing_context: Any, bits: Any) -> Any:
+    return types.int64(types.uint64), lambda context, builder, signature, args: builder.ctpop(args[0])
 
 
 def digest(*parts: Any) -> str:
