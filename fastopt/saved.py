@@ -49,7 +49,7 @@ class _Widened(Result):
         return result
 
     @functools.cached_property
-    def coef(self) -> Floats:
+    def coef(self) -> Floats:  # type: ignore[override]
         return _widened(*vars(self)["_narrow"])
 
 

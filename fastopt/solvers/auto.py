@@ -39,8 +39,6 @@ _WINDOW = 6
 _CHEAP_GRAM = 2e7
 # About how many direct solves the second-order solvers take over a kink.
 _DIRECT_SOLVES = 300
-# `cd` solves a well-conditioned problem in fewer.
-_QUICK_PASSES = 30
 
 
 @dataclass(frozen=True)
@@ -133,7 +131,7 @@ def _may_suit_pdhg(context: Context) -> bool:
 
 
 def _may_outgrow_its_rows(context: Context) -> bool:
-    """With more free coefficients than rows, only the L2 part curves a dense least-squares fit, and `cd` crawls."""
+    """With more free coefficients than rows, only the L2 part curves a dense least-squares fit, and `cd` may crawl."""
     backend, penalty = context.cpu, context.penalty
     is_wide = backend.n_features > backend.n_rows and not backend.matrix.is_sparse
     has_kinks = isinstance(penalty, Separable) and not is_quadratic(penalty)
@@ -164,7 +162,7 @@ def _whole_passes(context: Context, iterate: Iterate) -> Plan:
     """The second-order solver, but `pdhg` from when many coefficients are free and for as long as it gets on."""
     if _may_outgrow_its_rows(context):
         run = CD().start(context, iterate)
-        while not run.stalled and (run.passes < _QUICK_PASSES or _n_free(run) <= context.backend.n_rows):
+        while not run.stalled and (_n_free(run) < 1.5 * context.backend.n_rows or run.certificate().error < 0.95):
             yield run
     elif not _may_suit_pdhg(context):
         return _second_order(context).start(context, iterate)
