@@ -5,7 +5,11 @@ import pytest
 import scipy.sparse as sp
 from reference import Case, noisy_targets, random_case
 
+import fastopt as fo
+from fastopt.driver import Driver
+from fastopt.options import Options
 from fastopt.solvers import compact
+from fastopt.threads import Threads
 
 
 def awkward_case(seed):
@@ -31,9 +35,42 @@ def test_awkward_data_takes_a_few_epochs(seed):
 def test_a_stalled_run_goes_on_with_another_solver(monkeypatch):
     monkeypatch.setattr(compact, "_MAX_PASSES", 0)
     case = random_case("hinge", l1=0.02)
-    case.check_solved(result := case.solve())
+    case.check_solved(result := case.solve(check_every=1))
     assert result.solver == "cd"
     assert (np.diff(result.history.passes) > 0).all()
+    assert (result.history.gap[2:] <= result.history.gap[1]).all()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_what_cd_solves_on_columns_of_any_scale_is_solved(seed):
+    case = random_case("quantile", (20, 50), seed=seed, l1=0.01)
+    case = case.but(X=sp.csr_array(case.X * 10 ** np.random.default_rng(seed).uniform(-7, 7, 50)))
+    result, expected = (list(fo.steps(case.problem(), solver))[-1] for solver in ("auto", "cd"))
+    assert result.converged or not expected.converged
+    assert case.objective(result.coef, result.intercept) <= expected.objective * (1 + 1e-6)
+
+
+def test_newton_steps_that_crawl_are_given_up():
+    case = random_case("logistic", (14, 12), l2=3e-4)
+    result = case.but(X=case.X * 1e9).solve()
+    assert result.converged
+    assert result.history.epochs[-1] < 150
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_labels_that_a_ball_can_separate_are_fitted_exactly(seed):
+    case = random_case("hinge", (20, 60), seed=seed, within=fo.L1Ball(40.0))
+    result = case.solve()
+    assert result.converged
+    assert case.objective(result.coef, result.intercept) < 1e-12
+
+
+def test_passes_made_before_a_restart_stay_counted():
+    problem = random_case("hinge", l1=0.02).problem()
+    run = Driver(problem, problem.backend(Threads.of(1)), Options()).plan("auto", None)[0]()
+    run.passes += 1e6
+    run.step()
+    assert run.passes > 1e6
 
 
 def test_a_callback_sees_each_newton_step():

@@ -49,6 +49,14 @@ def test_auto_hands_collinear_columns_back_to_newton():
     assert case.objective(result.coef, result.intercept) <= case.objective(*case.solution[:2]) * (1 + 1e-6)
 
 
+def test_auto_hands_back_by_its_rate_where_a_direct_solve_is_dear():
+    case, rng = on_text("hinge", 3000, 2000, l2=1e-4), np.random.default_rng(0)
+    before = rng.uniform(2e4, 8e4, 3000)
+    case = case.but(X=sp.hstack([case.X, np.c_[before, before + rng.normal(10 * case.y, 20)]], format="csr"))
+    result, names = solvers_in_turn(case.problem(), max_epochs=150)
+    assert (names[-2:], result.converged) == (["pdhg", "newton"], True)
+
+
 def test_auto_turns_to_it_where_least_squares_has_more_free_coefficients_than_rows():
     rng = np.random.default_rng(0)
     case = Case(rng.standard_normal((100, 600)), rng.standard_normal(100), l2=1e-3, lower=0.0, intercept=False)

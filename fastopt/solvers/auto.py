@@ -15,7 +15,15 @@ from fastopt.certificate import Iterate, l1_reach
 from fastopt.jit import Floats
 from fastopt.losses.protocol import Loss, has_constant_curvature, is_smooth
 from fastopt.objectives import FiniteSum, Objective
-from fastopt.penalties.protocol import Regulariser, is_coupled_set, is_opaque, is_quadratic, is_strongly_convex, ridge
+from fastopt.penalties.protocol import (
+    Regulariser,
+    is_coupled_set,
+    is_opaque,
+    is_quadratic,
+    is_strongly_convex,
+    relaxed,
+    ridge,
+)
 from fastopt.penalties.separable import Separable
 from fastopt.solvers.base import CALL_COST, Context, InnerSolver, Run, Solver
 from fastopt.solvers.cd import CD
@@ -33,12 +41,16 @@ from fastopt.solvers.svrg import SVRG
 
 # On shorter rows, a stochastic step's fixed cost outweighs its few epochs.
 _LONG_ROW = 20
-# The epochs over which dual ascent's rate is measured.
+# The fewest epochs over which a run's rate is measured.
 _WINDOW = 6
 # Up to so many multiply-adds, a few Newton steps cost less than a few epochs.
 _CHEAP_GRAM = 2e7
 # About how many direct solves the second-order solvers take over a kink.
 _DIRECT_SOLVES = 300
+# The passes for which `pdhg` is left alone, since its gap may stand still for a while and then fall fast.
+_GRACE = 3000
+# The share of its first value below which an objective is mostly rounding error.
+_ALL_BUT_EXACT = 1e-11
 
 
 @dataclass(frozen=True)
@@ -56,9 +68,10 @@ class Auto(InnerSolver):
         return "data in this process for a loss with a kink under such a penalty"
 
     def start(self, context: Context, iterate: Iterate) -> Run:
-        if is_coupled_set(context.penalty):
-            return RelaxationRun(self, context, iterate)
         is_local = context.backend.place == "cpu"
+        if is_coupled_set(context.penalty):
+            search = RelaxationRun(self, context, iterate)
+            return Relay(_in_a_set(search, iterate)) if is_local and not is_smooth(context.backend.loss) else search
         if not is_local and isinstance(context.penalty, Separable):
             return Newton().start(context, iterate)
         if not is_local or is_opaque(context.penalty):
@@ -67,13 +80,9 @@ class Auto(InnerSolver):
         is_small = is_compact(context.cpu.matrix, context.backend.loss, context.penalty)
         z = context.backend.scores(iterate.x) if iterate.scores is None else iterate.scores
         iterate = Iterate(iterate.x, z, *iterate[2:])
-        if (is_small and _is_tiny(context)) or not _suits_dual_ascent(context, z):
-            return Relay((_compact_first if is_small else _whole_passes)(context, iterate))
-        if not is_quadratic(context.penalty):
-            iterate = (opening := context.certify(iterate)).at
-            if l1_reach(context.penalty, opening.gradient[:-1]) > 0.01:  # few columns will matter
-                return Relay(_whole_passes(context, iterate))
-        return Relay(_dual_ascent_first(context, iterate))
+        if is_small and (_is_tiny(context) or not _suits_dual_ascent(context, z)):
+            return Relay(_compact_first(context, iterate, z))
+        return Relay(_on_the_data(context, iterate, z))
 
     def objection_to(self, target: Objective) -> str | None:
         return None
@@ -104,10 +113,8 @@ def _suits_dual_ascent(context: Context, z: Floats) -> bool:
     if smooth and row_length < _LONG_ROW:
         return False
     has_quick_primal = has_constant_curvature(backend.loss) or (smooth and not is_quadratic(context.penalty))
-    if backend.n_features >= backend.n_rows and (
-        backend.matrix.is_sparse or not has_quick_primal
-    ):  # the dual is the smaller problem
-        return True
+    if backend.n_features >= backend.n_rows and (backend.matrix.is_sparse or not has_quick_primal):
+        return True  # the dual is the smaller problem
     if smooth and row_length < _LONG_ROW * backend.threads.lanes / 2:  # whole passes share out among threads
         return False
     # How strongly rows disturb each other, which is about the number of epochs that a digit of accuracy takes.
@@ -118,8 +125,8 @@ def _suits_dual_ascent(context: Context, z: Floats) -> bool:
     return coupling <= (2.5 if smooth else 10 if row_length > _LONG_ROW / 2 else 1.5)
 
 
-def _second_order(context: Context) -> InnerSolver:
-    return Newton() if is_quadratic(context.penalty) else CD()
+def _second_order(penalty: Regulariser) -> InnerSolver:
+    return Newton() if is_quadratic(penalty) else CD()
 
 
 def _may_suit_pdhg(context: Context) -> bool:
@@ -151,11 +158,35 @@ def _n_free(run: Run) -> int:
     return int(np.count_nonzero(run.certificate().x))
 
 
-def _compact_first(context: Context, iterate: Iterate) -> Plan:
+def _in_a_set(run: RelaxationRun, iterate: Iterate) -> Plan:
+    """Over a kink, the quicker solvers can stall in the search, or stop a few roundings short of an exact fit.
+
+    The second-order solver's smoothed rounds overshoot to one, but only from some way off.
+    """
+    context, all_but_exact = run.context, _ALL_BUT_EXACT * run.certificate().objective
+    while not run.stalled and run.certificate().objective >= all_but_exact:
+        yield run
+    start = run.certificate().at if run.certificate().objective >= all_but_exact else iterate
+    run.stalled = True
+    return RelaxationRun(_second_order(relaxed(context.penalty, 1.0)), context, start)
+
+
+def _compact_first(context: Context, iterate: Iterate, z: Floats) -> Plan:
+    """Its successor starts afresh: from a point where rounding has stopped one solver, another seldom gets further."""
     run = CompactRun(context, iterate)
     while not run.stalled:
         yield run
-    return _second_order(context).start(context, run.certificate().at._replace(gradient=None))
+    return (yield from _on_the_data(context, iterate, z))
+
+
+def _on_the_data(context: Context, iterate: Iterate, z: Floats) -> Plan:
+    if not _suits_dual_ascent(context, z):
+        return _whole_passes(context, iterate)
+    if not is_quadratic(context.penalty):
+        iterate = (opening := context.certify(iterate)).at
+        if l1_reach(context.penalty, opening.gradient[:-1]) > 0.01:  # few columns will matter
+            return _whole_passes(context, iterate)
+    return _dual_ascent_first(context, iterate)
 
 
 def _whole_passes(context: Context, iterate: Iterate) -> Plan:
@@ -165,7 +196,7 @@ def _whole_passes(context: Context, iterate: Iterate) -> Plan:
         while not run.stalled and (_n_free(run) < 1.5 * context.backend.n_rows or run.certificate().error < 0.95):
             yield run
     elif not _may_suit_pdhg(context):
-        return _second_order(context).start(context, iterate)
+        return _second_order(context.penalty).start(context, iterate)
     elif is_quadratic(context.penalty) or _is_dear(context, iterate.x.nonzero()[0].size):
         return (yield from _pdhg_first(context, iterate))
     else:
@@ -176,33 +207,49 @@ def _whole_passes(context: Context, iterate: Iterate) -> Plan:
 
 
 def _pdhg_first(context: Context, iterate: Iterate) -> Plan:
-    run = PDHG().start(context, iterate)
-    while not run.stalled and run.passes < _DIRECT_SOLVES * max(_direct_passes(context, _n_free(run)), 10):
-        yield run
-    return _second_order(context).start(context, run.certificate().at)
+    """Until it has cost more than the direct solves would, or its rate says that it will."""
+    run, pace = PDHG().start(context, iterate), _Pace(context.tol)
+    while not run.stalled:
+        error = yield run
+        reached = run.certificate()
+        pace.note(run.passes, error, max(reached.partial_gap, reached.stationarity * reached.objective))
+        if run.passes > _GRACE:
+            patience = _DIRECT_SOLVES * _direct_passes(context, _n_free(run))
+            if run.passes > patience or pace.is_slow(patience):
+                break
+    return _second_order(context.penalty).start(context, run.certificate().at)
 
 
 def _dual_ascent_first(context: Context, iterate: Iterate) -> Plan:
     """Until its rate says that it would take longer than starting another solver from there."""
     is_quick = is_smooth(context.backend.loss) or _is_tiny(context)
     patience = 100 if is_quick else 200 if _may_suit_pdhg(context) else 1000
-    run, effort, least_error = SDCA().start(context, iterate), 0.0, math.inf
-    trail: list[tuple[float, float]] = []
-    while not _is_slow(trail, least_error / max(context.tol, 1e-16), patience):
+    run, effort, pace = SDCA().start(context, iterate), 0.0, _Pace(context.tol)
+    while effort < patience / 8 or not pace.is_slow(patience):
         passes = run.passes
-        least_error = min((yield run), least_error)
+        error = yield run
         effort += min(run.passes - passes, 2)  # an epoch has more passes only where they cost next to nothing
-        # Near an exact fit the relative gap stays at 1 while the objective falls, so the rate is the gap's own.
-        trail.append((effort, min(run.rough_gap, trail[-1][1] if trail else math.inf)))
+        pace.note(effort, error, run.rough_gap)
     reached, start = run.certificate(), context.certify(iterate)
     better = reached if reached.objective < start.objective else start
     return (yield from _whole_passes(context, Iterate(better.x, better.scores, reached.dual)))
 
 
-def _is_slow(trail: list[tuple[float, float]], factor_left: float, patience: float) -> bool:
-    """Judged on the latter half of a run's efforts and gaps, against the passes that its successor typically takes."""
-    if len(trail) < 2 * _WINDOW or trail[-1][0] < patience / 8:
-        return False
-    (earlier, was), (now, gap) = trail[len(trail) // 2], trail[-1]
-    digits_left, digits_gained = np.log10([factor_left, np.divide(was, gap)])
-    return not max(digits_left, 1) * (now - earlier) < patience * digits_gained
+class _Pace:
+    """How fast a run gets on. Near an exact fit the error stays at 1 while the objective falls, so the gap tells."""
+
+    def __init__(self, tol: float) -> None:
+        self._tol, self._error, self._gap = max(tol, 1e-16), math.inf, math.inf
+        self._trail: list[tuple[float, float]] = []
+
+    def note(self, effort: float, error: float, gap: float) -> None:
+        self._error, self._gap = min(self._error, error), min(self._gap, gap)
+        self._trail.append((effort, self._gap))
+
+    def is_slow(self, patience: float) -> bool:
+        """Whether, at the rate of its latter half, the run needs more than so much further effort."""
+        if len(self._trail) < 2 * _WINDOW:
+            return False
+        (earlier, was), (now, gap) = self._trail[len(self._trail) // 2], self._trail[-1]
+        digits_left, digits_gained = np.log10([self._error / self._tol, np.divide(was, gap)])
+        return not max(digits_left, 1) * (now - earlier) < patience * digits_gained

@@ -22,8 +22,10 @@ from fastopt.solvers.base import Context, CpuRun, StallWatch
 _SMOOTH_WORK, _KINKED_WORK = 1.5e6, 2.5e7
 # Kinks are crossed a few to a step, so the steps grow in number with the columns.
 _FEW_FEATURES, _MAX_KINKED_FEATURES = 10, 80
-# The most Newton steps in a round, and the most passes before another solver is likely to do better.
-_MAX_STEPS, _MAX_PASSES = 100, 3000
+# The most Newton steps in a round.
+_MAX_STEPS = 100
+# After so many passes, rounds, or steps where there are no kinks, another solver is likely to do better.
+_MAX_PASSES, _MAX_ROUNDS, _MAX_PLAIN_STEPS = 3000, 15, 60
 # The envelopes' curvatures, over the loss's typical one: at first, their growth in a round, and at most.
 _LOSS_STIFFNESS, _LOSS_GROWTH = 30.0, 30.0
 _PENALTY_STIFFNESS, _PENALTY_GROWTH = 300.0, 10.0
@@ -56,6 +58,7 @@ class CompactRun(CpuRun):
         self._watch, self.passes = StallWatch(), 1.0
         self._is_smooth = is_smooth(backend.loss)
         self._is_plain = self._is_smooth and is_quadratic(self.penalty)
+        self._epochs_left = _MAX_PLAIN_STEPS if self._is_plain else _MAX_ROUNDS
         self._loss_stiffness, self._penalty_stiffness = _LOSS_STIFFNESS, _PENALTY_STIFFNESS
         if not self._is_smooth:  # such a loss is flat on most rows
             self._penalty_stiffness /= 100
@@ -81,7 +84,7 @@ class CompactRun(CpuRun):
     def leap(self, most: int, goal: float) -> tuple[int, float]:
         backend, unit, tol, objective = self.backend, self._unit, self.context.tol, self._latest.objective
         self._space = space = self._space or self._new_space()
-        loss, most = backend.loss, min(most, _MAX_STEPS) if self._is_plain else _MAX_STEPS
+        loss, most = backend.loss, min(most, _MAX_PLAIN_STEPS) if self._is_plain else _MAX_STEPS
         if not self._is_smooth:
             loss = Envelope(loss, 1 / (unit * self._loss_stiffness))
             shift = loss.softness * self._dual
@@ -101,8 +104,12 @@ class CompactRun(CpuRun):
         if reached.objective < latest.objective or error < latest.error:
             self._latest = reached
         is_idle = self._watch.sees_no_progress(reached.objective, error)
-        self.stalled = is_idle or error == math.inf or self.passes > _MAX_PASSES
-        return max(n_steps, 1) if self._is_plain else 1, error
+        if n_steps == _MAX_STEPS:  # so long a round with nothing to show was spent on rounding error
+            is_idle = not (reached.objective < latest.objective * (1 - 1e-9) or error < latest.error / 2)
+        n_epochs = max(n_steps, 1) if self._is_plain else 1
+        self._epochs_left -= n_epochs
+        self.stalled = is_idle or error == math.inf or self.passes > _MAX_PASSES or self._epochs_left <= 0
+        return n_epochs, error
 
     def certificate(self) -> Certificate:
         return self._latest
