@@ -49,6 +49,8 @@ _CHEAP_GRAM = 2e7
 _DIRECT_SOLVES = 300
 # The passes for which `pdhg` is left alone, since its gap may stand still for a while and then fall fast.
 _GRACE = 3000
+# The epochs that a solver gets to finish from where a compact run stopped.
+_FINISHING_EPOCHS = 5
 # The share of its first value below which an objective is mostly rounding error.
 _ALL_BUT_EXACT = 1e-11
 
@@ -172,10 +174,15 @@ def _in_a_set(run: RelaxationRun, iterate: Iterate) -> Plan:
 
 
 def _compact_first(context: Context, iterate: Iterate, z: Floats) -> Plan:
-    """Its successor starts afresh: from a point where rounding has stopped one solver, another seldom gets further."""
-    run = CompactRun(context, iterate)
+    """From where rounding has stopped it, another solver finishes at once or seldom, so the last starts afresh."""
+    run: Run = CompactRun(context, iterate)
     while not run.stalled:
         yield run
+    run = _second_order(context.penalty).start(context, run.certificate().at._replace(gradient=None))
+    for _ in range(_FINISHING_EPOCHS):
+        if not run.stalled:
+            yield run
+    run.stalled = True
     return (yield from _on_the_data(context, iterate, z))
 
 
