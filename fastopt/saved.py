@@ -49,7 +49,7 @@ class _Widened(Result):
         return result
 
     @functools.cached_property
-    def coef(self) -> Floats:  # type: ignore[override]
+    def coef(self) -> Floats:
         return _widened(*vars(self)["_narrow"])
 
 
