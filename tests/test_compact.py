@@ -49,3 +49,11 @@ def test_a_start_at_the_optimum_is_kept_and_a_far_one_is_left(loss, penalty):
     case = random_case(loss, **penalty)
     assert case.solve(warm_start=case.solve()).history.epochs[-1] == 0
     case.check_solved(case.solve(warm_start=(np.full(8, 1e3), -1e4)))
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_small_lasso_has_five_good_digits_at_the_default_tolerance(loss, seed):
+    case = random_case(loss, seed=seed, l1=0.05)
+    expected = case.solution[0]
+    np.testing.assert_allclose(case.solve().coef, expected, atol=1e-5 * np.abs(expected).max())

@@ -91,6 +91,9 @@ class CompactRun(CpuRun):
         goal = unit * objective * 1e-4 * (tol if self._is_plain else tol * tol)
         curvatures = unit * self._penalty_stiffness, unit * _DAMPING
         n_steps = steps.descend(loss, backend.samples, space, *curvatures, objective, goal, most)
+        if self._is_smooth and not self._is_plain and n_steps < most:
+            # One round can meet the tolerance with coefficients good to three digits. Another is about one step.
+            n_steps += steps.descend(loss, backend.samples, space, *curvatures, objective, goal, most - n_steps)
         x, self._dual = backend.zeros(), space.per_row[steps.DUAL].copy()
         x[: len(space.gram)] = space.per_unknown[steps.NEAREST]
         reached, latest = self.context.certify(Iterate(x, None, self._dual)), self._latest
