@@ -31,7 +31,8 @@ Y = random_case("multinomial").y
 
 def quick(kind, **parameters):
     """Few candidates, and a penalty that leaves something to fit."""
-    few = {"alphas": 4, "Cs": [0.1, 1.0], "cv": 3, "alpha": 0.01, "random_state": 0}
+    few = {"Cs": [0.1, 1.0], "cv": 3, "random_state": 0}
+    few |= {} if "Logistic" in kind.__name__ else {"alphas": 4, "alpha": 0.01}
     return kind(**{name: few[name] for name in few.keys() & kind().get_params()} | parameters)
 
 
@@ -57,7 +58,7 @@ def test_every_parameter_of_scikit_learns_is_taken_and_column_names_are_checked(
         [name for name, p in inspect.signature(one).parameters.items() if p.kind is not p.KEYWORD_ONLY]
         for one in (kind, theirs)
     ]
-    assert positional[0] == positional[1]
+    assert positional[0] == positional[1] or positional == [["penalty"], []]  # 1.10 has dropped it
     check_dataframe_column_names_consistency(kind.__name__, quick(kind))
 
 
@@ -73,6 +74,17 @@ def test_a_parallel_search_over_pipelines_equals_the_serial_one(backend):
             parallel = clone(serial).set_params(n_jobs=2).fit(X, Y)
         np.testing.assert_array_equal(*(search.cv_results_["mean_test_score"] for search in (serial, parallel)))
         np.testing.assert_array_equal(serial.predict(X), parallel.predict(X))
+
+
+@pytest.mark.parametrize(
+    ("kind", "added"),
+    [(lm.LogisticRegression, "alpha"), (lm.LogisticRegressionCV, "alphas"), (lm.PoissonRegressor, "l1_ratio")],
+)
+def test_a_pickle_that_lacks_a_parameter_takes_its_default(kind, added):
+    model = quick(kind).fit(X, Y)
+    delattr(model, added)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).fit(X, Y).coef_, model.coef_)
+    assert model.get_params() == quick(kind).get_params()
 
 
 @pytest.mark.parametrize("kind", KINDS)

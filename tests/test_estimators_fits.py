@@ -1,5 +1,7 @@
 """The estimators' answers against scikit-learn's, wherever both minimise the same objective."""
 
+import warnings
+
 import numpy as np
 import pytest
 import sklearn.linear_model
@@ -134,10 +136,51 @@ def test_folds_on_a_gram_matrix_score_as_on_the_rows_however_collinear(noise):
 def test_logistic_cross_validation(target, parameters, is_legacy):
     parameters = parameters | {"Cs": [0.02, 5, 0.3], "cv": 4, "use_legacy_attributes": is_legacy}
     weights = None if "solver" in parameters else WEIGHTS  # their weighted SAGA is no reference
+    if "alphas" in sklearn.linear_model.LogisticRegressionCV().get_params():
+        # From 1.10, their default has an axis for its one ratio, and class weights count in the held-out scores.
+        parameters = {"l1_ratios": [0]} | parameters | {"class_weight": None}
     ours, theirs = fit_both("LogisticRegressionCV", target, parameters, weights=weights)
     assert_same(ours, theirs, "Cs_", "scores_", "coefs_paths_", "C_", "coef_", "intercept_")
     assert ours.n_iter_.shape == theirs.n_iter_.shape
     assert ours.score(X, TARGETS[target]) == pytest.approx(theirs.score(X, TARGETS[target]), abs=1e-5)
+
+
+@pytest.mark.parametrize("alpha", [0, 7.0])
+def test_alpha_is_the_inverse_of_C(alpha):
+    ours = lm.LogisticRegression(alpha=alpha, tol=1e-13).fit(X, TARGETS["two"], WEIGHTS)
+    theirs = sklearn.linear_model.LogisticRegression(tol=1e-11, solver="newton-cholesky")
+    with warnings.catch_warnings(action="ignore"):  # each version has its own doubts about C
+        theirs.set_params(C=1 / alpha if alpha else np.inf).fit(X, TARGETS["two"], WEIGHTS)
+    assert_same(ours, theirs, "coef_", "intercept_")
+
+
+@pytest.mark.parametrize(("alphas", "Cs"), [(4, 4), ([50, 0, 4], [0.02, np.inf, 0.25])])
+def test_alphas_are_the_inverses_of_Cs(alphas, Cs):
+    ours, wanted = (lm.LogisticRegressionCV(**grid).fit(X, TARGETS["two"]) for grid in ({"alphas": alphas}, {"Cs": Cs}))
+    assert_same(ours, wanted, "Cs_", "alphas_", "C_", "alpha_", "scores_", "coef_")
+    assert_allclose(ours.alphas_, np.logspace(4, -4, 4) if alphas == 4 else alphas)
+    assert ours.alpha_ == pytest.approx(1 / ours.C_[0])
+
+
+def test_without_a_refit_the_folds_alphas_are_averaged():
+    model = lm.LogisticRegressionCV(alphas=[30, 3, 0.1], refit=False, scoring="neg_log_loss").fit(X, TARGETS["two"])
+    chosen = model.alphas_[model.scores_["yes"].argmax(axis=1)]
+    assert np.ptp(chosen) > 0
+    assert (model.alpha_, model.C_[0]) == pytest.approx((chosen.mean(), 1 / chosen.mean()))
+
+
+@pytest.mark.parametrize("model", [lm.LogisticRegression(C=2, alpha=3), lm.LogisticRegressionCV(Cs=[1, 2], alphas=3)])
+def test_a_strength_given_twice_is_refused(model):
+    with pytest.raises(ValueError, match="give only one"):
+        model.fit(X, TARGETS["two"])
+
+
+@pytest.mark.parametrize("solver", ["auto", "newton-cd"])
+def test_poisson_regression_takes_an_elastic_net(solver):
+    case = random_case("poisson", l1=0.15, l2=0.05)
+    model = lm.PoissonRegressor(alpha=0.2, l1_ratio=0.75, solver=solver, tol=1e-12).fit(case.X, case.y)
+    assert_allclose(model.coef_, case.solution[0], atol=1e-5)
+    assert not model.coef_.all()
 
 
 def test_a_fold_may_lack_a_class_and_folds_may_go_by_groups():

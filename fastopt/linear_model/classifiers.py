@@ -68,21 +68,29 @@ class LogisticRegression(LogisticModel):
     """Minimise C·Σ sᵢ·log-lossᵢ + l1_ratio·‖w‖₁ + (1 − l1_ratio)·‖w‖²/2, by the multinomial loss beyond two classes.
 
     The parameters are scikit-learn's, but the fit ends once `gap_`, a bound on its error, is within tol·`objective_`.
+    `alpha` is 1/C; give one or the other.
     """
 
     penalty: str | None = "deprecated"
     _: KW_ONLY
     C: float = 1.0
+    alpha: float = 1.0
     l1_ratio: float | None = 0.0
     warm_start: bool = False
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
         labels = Labels.of(y, X.shape[0], sample_weight, self.class_weight)
-        strength = inverse_of(self.C) / total(labels.weights(), X.shape[0]) * (self.penalty is not None)
+        strength = self._inverse_of_C() / total(labels.weights(), X.shape[0]) * (self.penalty is not None)
         penalty = mixed_penalty(strength, l1_ratio_under(self.penalty, self.l1_ratio, "l1_ratio"))
         solver = our_solver(self.solver, self.dual, penalty.l1 > 0)
         self.classes_ = labels.classes
         self._solve_all(self._problem(X, labels, penalty), solver)
+
+    def _inverse_of_C(self) -> float:
+        inverse, alpha = inverse_of(self.C), checked_number(self.alpha, "alpha")
+        if 1 not in (inverse, alpha):
+            raise ValueError(f"C={self.C} and alpha={self.alpha} both set the penalty's strength; give only one")
+        return inverse * alpha
 
     def _shaped_counts(self, counts: NDArray[Any]) -> Any:
         return counts

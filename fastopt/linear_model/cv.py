@@ -116,6 +116,11 @@ def _listed(values: Any, name: str) -> Floats:
     return listed
 
 
+@np.errstate(divide="ignore")
+def _reciprocal(values: Any) -> Any:
+    return np.divide(1.0, values)
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
 class _LeastSquaresCV(_CrossValidated, LeastSquares):
     alphas: ArrayLike = 100
@@ -229,6 +234,7 @@ class LogisticRegressionCV(_CrossValidated, LogisticModel):
     """`LogisticRegression` at the `C_` and `l1_ratio_` of best held-out score, with scikit-learn's parameters."""
 
     Cs: ArrayLike = 10
+    alphas: ArrayLike | None = None
     tol: float = 1e-6  # at 1e-4 the null model passes at a small C, and ranks no rows
     l1_ratios: Any = None
     penalty: str = "deprecated"
@@ -239,11 +245,7 @@ class LogisticRegressionCV(_CrossValidated, LogisticModel):
     def _choose(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> None:
         labels = Labels.of(y, X.shape[0], sample_weight, self.class_weight)
         whole, ratios, self.classes_ = self._problem(X, labels), self._ratios(), labels.classes
-        if isinstance(self.Cs, numbers.Integral):
-            self.Cs_ = np.logspace(-4, 4, checked_count(self.Cs, "Cs", 1, MAX_POINTS))
-        else:
-            self.Cs_ = _listed(self.Cs, "Cs").copy()
-        inverses = np.array([inverse_of(C, "each of Cs") for C in self.Cs_])
+        self.Cs_, inverses = self._grid()
         refit, scorer = checked_flag(self.refit, "refit"), _fold_scorer(self.scoring, labels.classes.size)
         is_legacy = checked_flag(self.use_legacy_attributes, "use_legacy_attributes")
 
@@ -270,14 +272,30 @@ class LogisticRegressionCV(_CrossValidated, LogisticModel):
         at_C, at_ratio = np.divmod(np.nanargmax(ranked.reshape(len(folds), -1), axis=1), ratios.size)
         n_choices = 1 if refit else len(folds)
         C, ratio = float(self.Cs_[at_C[:n_choices]].mean()), float(ratios[at_ratio[:n_choices]].mean())
+        self.alpha_ = inverse_of(C) if self.alphas is None else float(inverses[at_C[:n_choices]].mean())
+        self.alphas_, C = inverses, C if self.alphas is None else float(_reciprocal(self.alpha_))
         mean = tables[np.arange(len(folds)), at_ratio, at_C].mean(axis=0)
-        final = whole.with_penalty(mixed_penalty(inverse_of(C) / total(labels.weights(), whole.n_rows), ratio))
+        final = whole.with_penalty(mixed_penalty(self.alpha_ / total(labels.weights(), whole.n_rows), ratio))
         solver, start = our_solver(self.solver, self.dual, ratio > 0), (mean[:, :-1].T, mean[:, -1])
         if refit:
             self._solve_all(final, solver, start=start, tol=self._final_tol)
         else:
             self._certify(final, start)
         self._describe(C, ratio, tables[..., : whole.n_features + self.fit_intercept], scores, epochs, is_legacy)
+
+    def _grid(self) -> tuple[Floats, Floats]:
+        """The values of C, and of its inverse alpha."""
+        name, given = ("Cs", self.Cs) if self.alphas is None else ("alphas", self.alphas)
+        if name == "alphas" and not np.array_equal(self.Cs, LogisticRegressionCV.Cs):
+            raise ValueError("Cs and alphas both set the penalty's strengths; give only one")
+        if isinstance(given, numbers.Integral):
+            Cs = np.logspace(-4, 4, checked_count(given, name, 1, MAX_POINTS))
+        elif name == "Cs":
+            Cs = _listed(given, name).copy()
+        else:
+            alphas = np.array([checked_number(alpha, "each of alphas") for alpha in _listed(given, name)])
+            return _reciprocal(alphas), alphas
+        return Cs, np.array([inverse_of(C, "each of Cs") for C in Cs])
 
     def _ratios(self) -> Floats:
         if self.penalty is None:

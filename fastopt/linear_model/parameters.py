@@ -16,6 +16,7 @@ from fastopt.threads import MAX_THREADS, Threads
 # All of scikit-learn's solvers seek the same optimum, so each name stands for the nearest of ours.
 _NEAREST = {
     **dict.fromkeys(["newton-cg", "newton-cholesky"], "newton"),
+    **dict.fromkeys(["newton-cd", "newton-cd-gram"], "cd"),
     **dict.fromkeys(["lbfgs", "liblinear", "cholesky", "svd", "lsqr", "sparse_cg"], "auto"),
     **dict.fromkeys(["highs", "highs-ds", "highs-ipm", "interior-point", "revised simplex"], "auto"),
 }

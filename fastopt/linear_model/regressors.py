@@ -12,7 +12,7 @@ from fastopt.jit import Floats
 from fastopt.linear_model.base import Regressor, Solved
 from fastopt.linear_model.block_scores import explained, poisson_error
 from fastopt.linear_model.inputs import real_targets, row_weights, total
-from fastopt.linear_model.parameters import check_intercept_scaling, check_only, inverse_of, our_solver
+from fastopt.linear_model.parameters import check_intercept_scaling, check_only, inverse_of, mixed_penalty, our_solver
 from fastopt.losses import EpsilonInsensitive, Poisson, Quantile, SquaredEpsilonInsensitive
 from fastopt.losses.protocol import Loss, mean
 from fastopt.penalties import L1, L2, Penalty
@@ -35,15 +35,16 @@ class _OneTarget(Regressor, Solved):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class PoissonRegressor(_OneTarget):
-    """Minimise half the mean Poisson deviance of exp(Xw + b), plus alpha·‖w‖²/2.
+    """Minimise half the mean Poisson deviance of exp(Xw + b), plus alpha times the elastic net of this `l1_ratio`.
 
     The parameters are scikit-learn's, but the fit ends once `gap_`, a bound on its error, is within tol·`objective_`.
     """
 
     alpha: float = 1.0
+    l1_ratio: float = 0.0
 
     def _terms(self, total_weight: float) -> tuple[Loss, Penalty]:
-        return Poisson(), L2(checked_number(self.alpha, "alpha"))
+        return Poisson(), mixed_penalty(checked_number(self.alpha, "alpha"), self.l1_ratio)
 
     @by_block
     def predict(self, X: Any) -> Floats:
