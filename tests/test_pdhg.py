@@ -41,7 +41,7 @@ def test_auto_stays_with_cd_where_few_are():
 
 def test_auto_hands_collinear_columns_back_to_newton():
     rng = np.random.default_rng(0)
-    base = sp.random_array((600, 80), density=0.1, rng=rng).toarray()
+    base = rng.random((600, 80)) * (rng.random((600, 80)) < 0.1)
     X = np.c_[base, base * (1 + 1e-4 * rng.standard_normal(base.shape))]
     case = Case(sp.csr_array(X), noisy_targets(X, "quantile", rng), "quantile", l2=1e-12)
     result, names = solvers_in_turn(case.problem())
@@ -88,7 +88,7 @@ def test_threads_reach_the_same_optimum_with_the_same_bits_each_time():
 @pytest.mark.parametrize("scaled", [False, True])
 def test_a_block_reads_as_that_part_of_the_matrix(layout, scaled):
     rng = np.random.default_rng(1)
-    X, factors = sp.random_array((30, 20), density=0.3, rng=rng).toarray(), rng.random(20)
+    X, factors = rng.random((30, 20)) * (rng.random((30, 20)) < 0.3), rng.random(20)
     matrix = Matrix.over(layout(X))
     if scaled:
         matrix, X = matrix.transformed(Affine(np.zeros(20), factors)), X * factors
