@@ -57,6 +57,25 @@ def test_auto_hands_back_by_its_rate_where_a_direct_solve_is_dear():
     assert (names[-2:], result.converged) == (["pdhg", "newton"], True)
 
 
+@pytest.mark.parametrize(("shape", "solver"), [((300, 100), "pdhg"), ((40, 200), "pdhg"), ((70_000, 20), "cd")])
+def test_auto_starts_with_it_on_a_dense_linear_programme_unless_the_rows_are_short(shape, solver):
+    X = (rng := np.random.default_rng(0)).standard_normal(shape)
+    case = Case(X, noisy_targets(X, "quantile", rng), "quantile", l1=1e-3)
+    result, names = solvers_in_turn(case.problem())
+    assert (names, result.converged) == ([solver], True)
+    if solver == "pdhg":
+        case.check_solved(result)
+
+
+@pytest.mark.parametrize(("loss", "names"), [("squared_hinge", ["cd", "pdhg"]), ("logistic", ["cd"])])
+def test_auto_turns_to_it_where_cd_crawls_towards_an_exact_fit(loss, names):
+    X = (rng := np.random.default_rng(0)).standard_normal((60, 400))
+    case = Case(X, noisy_targets(X, loss, rng), loss, l2=1e-3, lower=0.0)
+    result, found = solvers_in_turn(case.problem(), max_epochs=100)
+    case.check_solved(result)
+    assert found == names
+
+
 def test_auto_turns_to_it_where_least_squares_has_more_free_coefficients_than_rows():
     rng = np.random.default_rng(0)
     case = Case(rng.standard_normal((100, 600)), rng.standard_normal(100), l2=1e-3, lower=0.0, intercept=False)

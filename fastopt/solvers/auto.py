@@ -49,6 +49,8 @@ _CHEAP_GRAM = 2e7
 _DIRECT_SOLVES = 300
 # The passes for which `pdhg` is left alone, since its gap may stand still for a while and then fall fast.
 _GRACE = 3000
+# The passes in which `cd` gets its first digit, unless it crawls; and what a crawl costs, in passes of `pdhg`.
+_BRISK, _CRAWL = 50, 100_000
 # The epochs that a solver gets to finish from where a compact run stopped.
 _FINISHING_EPOCHS = 5
 # The share of its first value below which an objective is mostly rounding error.
@@ -139,14 +141,6 @@ def _may_suit_pdhg(context: Context) -> bool:
     return _is_dear(context, backend.n_features)
 
 
-def _may_outgrow_its_rows(context: Context) -> bool:
-    """With more free coefficients than rows, only the L2 part curves a dense least-squares fit, and `cd` may crawl."""
-    backend, penalty = context.cpu, context.penalty
-    is_wide = backend.n_features > backend.n_rows and not backend.matrix.is_sparse
-    has_kinks = isinstance(penalty, Separable) and not is_quadratic(penalty)
-    return is_wide and has_kinks and has_constant_curvature(backend.loss) and is_strongly_convex(penalty)
-
-
 def _is_dear(context: Context, n_free: int) -> bool:
     return _direct_passes(context, n_free) > 0.3
 
@@ -198,30 +192,49 @@ def _on_the_data(context: Context, iterate: Iterate, z: Floats) -> Plan:
 
 def _whole_passes(context: Context, iterate: Iterate) -> Plan:
     """The second-order solver, but `pdhg` from when many coefficients are free and for as long as it gets on."""
-    if _may_outgrow_its_rows(context):
-        run = CD().start(context, iterate)
-        while not run.stalled and (_n_free(run) < 1.5 * context.backend.n_rows or run.certificate().error < 0.95):
-            yield run
-    elif not _may_suit_pdhg(context):
-        return _second_order(context.penalty).start(context, iterate)
-    elif is_quadratic(context.penalty) or _is_dear(context, iterate.x.nonzero()[0].size):
+    backend, penalty = context.cpu, context.penalty
+    if is_quadratic(penalty) and _may_suit_pdhg(context):
         return (yield from _pdhg_first(context, iterate))
-    else:
-        run = CD().start(context, iterate)
-        while not run.stalled and not _is_dear(context, _n_free(run)):
-            yield run
-    return run if run.stalled else (yield from _pdhg_first(context, run.certificate().at))
+    if is_quadratic(penalty) or PDHG().objection(backend.loss, penalty):
+        return _second_order(penalty).start(context, iterate)
+    if not is_smooth(backend.loss) and _is_too_much_for_cd(context, iterate.x):
+        return (yield from _pdhg_first(context, iterate))
+    run = CD().start(context, iterate)
+    while not run.stalled:
+        if _crawls(run) if is_smooth(backend.loss) else _is_too_much_for_cd(context, run.certificate().x):
+            return (yield from _pdhg_first(context, run.certificate().at))
+        yield run
+    return run
+
+
+def _is_too_much_for_cd(context: Context, x: Floats) -> bool:
+    """Over a kink. On dense rows, a step of `pdhg` costs far less than a sweep."""
+    if not context.cpu.matrix.is_sparse:
+        return context.backend.n_features > _LONG_ROW
+    return _is_dear(context, int(np.count_nonzero(x)))
+
+
+def _crawls(run: Run) -> bool:
+    """With about as many free coefficients as rows, the loss hardly curves along some mixtures of them."""
+    backend = run.context.cpu
+    if run.passes > _BRISK:
+        return run.certificate().error > 0.1 and _n_free(run) > backend.n_rows / 2
+    # One epoch of dense least squares can take that many passes, so an earlier sign is heeded.
+    is_hasty = has_constant_curvature(backend.loss) and not backend.matrix.is_sparse
+    return is_hasty and run.certificate().error >= 0.95 and _n_free(run) >= 1.5 * backend.n_rows
 
 
 def _pdhg_first(context: Context, iterate: Iterate) -> Plan:
-    """Until it has cost more than the direct solves would, or its rate says that it will."""
+    """Until it has cost more than the second-order solver would, or its rate says that it will."""
     run, pace = PDHG().start(context, iterate), _Pace(context.tol)
     while not run.stalled:
         error = yield run
         reached = run.certificate()
         pace.note(run.passes, error, max(reached.partial_gap, reached.stationarity * reached.objective))
-        if run.passes > _GRACE:
-            patience = _DIRECT_SOLVES * _direct_passes(context, _n_free(run))
+        n_free = _n_free(run)
+        crowding = 0 if is_quadratic(context.penalty) else min(n_free / context.backend.n_rows, 1)
+        if run.passes > _GRACE + _CRAWL * crowding**2:
+            patience = _DIRECT_SOLVES * _direct_passes(context, n_free)
             if run.passes > patience or pace.is_slow(patience):
                 break
     return _second_order(context.penalty).start(context, run.certificate().at)
