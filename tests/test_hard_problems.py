@@ -89,3 +89,11 @@ def test_a_weak_group_lasso_on_correlated_columns(loss):
     X = rng.normal(size=(30, 100)) + 2 * rng.normal(size=(30, 1))
     case = Case(X, noisy_targets(X, loss, rng), loss, l1=1e-3, groups=np.arange(100) // 4)
     case.check_solved(case.solve(max_epochs=50))
+
+
+@pytest.mark.parametrize(("shape", "solver"), [((150, 4), "newton"), ((60, 70), "cd")])
+def test_many_classes_under_l1_go_to_newton_unless_the_data_is_wide(shape, solver):
+    rng = np.random.default_rng(0)
+    case = Case(rng.standard_normal(shape), np.arange(shape[0]) % 30.0, "multinomial", l1=0.01)
+    case.check_solved(result := case.solve())
+    assert result.solver == solver

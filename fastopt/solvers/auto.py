@@ -41,6 +41,8 @@ from fastopt.solvers.svrg import SVRG
 
 # On shorter rows, a stochastic step's fixed cost outweighs its few epochs.
 _LONG_ROW = 20
+# Each model of `cd` costs a sweep for every class, and with so many that outweighs its few passes.
+_MANY_CLASSES = 30
 # The fewest epochs over which a run's rate is measured.
 _WINDOW = 6
 # Up to so many multiply-adds, a few Newton steps cost less than a few epochs.
@@ -193,6 +195,8 @@ def _on_the_data(context: Context, iterate: Iterate, z: Floats) -> Plan:
 def _whole_passes(context: Context, iterate: Iterate) -> Plan:
     """The second-order solver, but `pdhg` from when many coefficients are free and for as long as it gets on."""
     backend, penalty = context.cpu, context.penalty
+    if backend.width >= _MANY_CLASSES and isinstance(penalty, Separable) and backend.n_features <= backend.n_rows:
+        return Newton().start(context, iterate)
     if is_quadratic(penalty) and _may_suit_pdhg(context):
         return (yield from _pdhg_first(context, iterate))
     if is_quadratic(penalty) or PDHG().objection(backend.loss, penalty):
