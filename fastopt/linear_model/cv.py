@@ -246,6 +246,7 @@ class LogisticRegressionCV(_CrossValidated, LogisticModel):
         labels = Labels.of(y, X.shape[0], sample_weight, self.class_weight)
         whole, ratios, self.classes_ = self._problem(X, labels), self._ratios(), labels.classes
         self.Cs_, inverses = self._grid()
+        self.alphas_ = inverses
         refit, scorer = checked_flag(self.refit, "refit"), _fold_scorer(self.scoring, labels.classes.size)
         is_legacy = checked_flag(self.use_legacy_attributes, "use_legacy_attributes")
 
@@ -271,9 +272,12 @@ class LogisticRegressionCV(_CrossValidated, LogisticModel):
             raise ValueError(f"scoring={self.scoring!r} gave NaN for every C")
         at_C, at_ratio = np.divmod(np.nanargmax(ranked.reshape(len(folds), -1), axis=1), ratios.size)
         n_choices = 1 if refit else len(folds)
-        C, ratio = float(self.Cs_[at_C[:n_choices]].mean()), float(ratios[at_ratio[:n_choices]].mean())
-        self.alpha_ = inverse_of(C) if self.alphas is None else float(inverses[at_C[:n_choices]].mean())
-        self.alphas_, C = inverses, C if self.alphas is None else float(_reciprocal(self.alpha_))
+        chosen, ratio = at_C[:n_choices], float(ratios[at_ratio[:n_choices]].mean())
+        if self.alphas is None:  # the mean is of whichever was given
+            self.alpha_ = inverse_of(C := float(self.Cs_[chosen].mean()))
+        else:
+            self.alpha_ = float(inverses[chosen].mean())
+            C = float(_reciprocal(self.alpha_))
         mean = tables[np.arange(len(folds)), at_ratio, at_C].mean(axis=0)
         final = whole.with_penalty(mixed_penalty(self.alpha_ / total(labels.weights(), whole.n_rows), ratio))
         solver, start = our_solver(self.solver, self.dual, ratio > 0), (mean[:, :-1].T, mean[:, -1])

@@ -11,6 +11,7 @@ from typing import cast
 
 import numpy as np
 
+from fastopt.backends.base import Backend
 from fastopt.certificate import Iterate, l1_reach
 from fastopt.jit import Floats
 from fastopt.losses.protocol import Loss, has_constant_curvature, is_smooth
@@ -131,8 +132,9 @@ def _suits_dual_ascent(context: Context, z: Floats) -> bool:
     return coupling <= (2.5 if smooth else 10 if row_length > _LONG_ROW / 2 else 1.5)
 
 
-def _second_order(penalty: Regulariser) -> InnerSolver:
-    return Newton() if is_quadratic(penalty) else CD()
+def _second_order(backend: Backend, penalty: Regulariser) -> InnerSolver:
+    has_many_classes = backend.width >= _MANY_CLASSES and backend.n_features <= backend.n_rows
+    return Newton() if is_quadratic(penalty) or (has_many_classes and isinstance(penalty, Separable)) else CD()
 
 
 def _may_suit_pdhg(context: Context) -> bool:
@@ -166,7 +168,7 @@ def _in_a_set(run: RelaxationRun, iterate: Iterate) -> Plan:
         yield run
     start = run.certificate().at if run.certificate().objective >= all_but_exact else iterate
     run.stalled = True
-    return RelaxationRun(_second_order(relaxed(context.penalty, 1.0)), context, start)
+    return RelaxationRun(_second_order(context.backend, relaxed(context.penalty, 1.0)), context, start)
 
 
 def _compact_first(context: Context, iterate: Iterate, z: Floats) -> Plan:
@@ -174,7 +176,8 @@ def _compact_first(context: Context, iterate: Iterate, z: Floats) -> Plan:
     run: Run = CompactRun(context, iterate)
     while not run.stalled:
         yield run
-    run = _second_order(context.penalty).start(context, run.certificate().at._replace(gradient=None))
+    reached = run.certificate().at._replace(gradient=None)
+    run = _second_order(context.backend, context.penalty).start(context, reached)
     for _ in range(_FINISHING_EPOCHS):
         if not run.stalled:
             yield run
@@ -195,12 +198,10 @@ def _on_the_data(context: Context, iterate: Iterate, z: Floats) -> Plan:
 def _whole_passes(context: Context, iterate: Iterate) -> Plan:
     """The second-order solver, but `pdhg` from when many coefficients are free and for as long as it gets on."""
     backend, penalty = context.cpu, context.penalty
-    if backend.width >= _MANY_CLASSES and isinstance(penalty, Separable) and backend.n_features <= backend.n_rows:
-        return Newton().start(context, iterate)
     if is_quadratic(penalty) and _may_suit_pdhg(context):
         return (yield from _pdhg_first(context, iterate))
     if is_quadratic(penalty) or PDHG().objection(backend.loss, penalty):
-        return _second_order(penalty).start(context, iterate)
+        return _second_order(backend, penalty).start(context, iterate)
     if not is_smooth(backend.loss) and _is_too_much_for_cd(context, iterate.x):
         return (yield from _pdhg_first(context, iterate))
     run = CD().start(context, iterate)
@@ -241,7 +242,7 @@ def _pdhg_first(context: Context, iterate: Iterate) -> Plan:
             patience = _DIRECT_SOLVES * _direct_passes(context, n_free)
             if run.passes > patience or pace.is_slow(patience):
                 break
-    return _second_order(context.penalty).start(context, run.certificate().at)
+    return _second_order(context.backend, context.penalty).start(context, run.certificate().at)
 
 
 def _dual_ascent_first(context: Context, iterate: Iterate) -> Plan:
